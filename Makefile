@@ -1,0 +1,33 @@
+ENV := $(CURDIR)/.conda
+BIN := $(ENV)/bin
+STAMP := .conda/.installed
+# conda and its relatives are often shell functions, which make cannot see; they export these variables.
+CONDA ?= $(firstword $(shell command -v micromamba || command -v mamba || command -v conda) $(MAMBA_EXE) $(CONDA_EXE))
+export PYTHONNOUSERSITE := 1
+
+.PHONY: env demo test lint
+env: $(STAMP)
+
+demo: env
+	"$(BIN)/psg-blip" demo
+
+test: env
+	"$(BIN)/python" -m pytest -n 2
+
+lint: env
+	"$(BIN)/ruff" check .
+	"$(BIN)/ruff" format --check .
+	"$(BIN)/mypy"
+
+.conda/.created: environment.yml
+	@test -n "$(CONDA)" || { \
+	  echo "psg-blip needs micromamba, mamba or conda to install detectron2, and none is on PATH."; \
+	  echo "Get micromamba (one file, no root): https://mamba.readthedocs.io/en/latest/installation/micromamba-installation.html"; \
+	  exit 1; }
+	rm -rf "$(ENV)"
+	"$(CONDA)" env create --yes --prefix "$(ENV)" --file environment.yml
+	touch $@
+
+$(STAMP): .conda/.created pyproject.toml setup.py
+	"$(BIN)/python" -m pip install --quiet --editable ".[dev]"
+	touch $@

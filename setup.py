@@ -1,0 +1,9 @@
+"""Ships the top-level configs/ inside the package. The metadata is in pyproject.toml."""
+
+from setuptools import find_packages, setup
+
+setup(
+    packages=[*find_packages(include=["psg_blip*"]), "psg_blip.configs"],
+    package_dir={"psg_blip": "psg_blip", "psg_blip.configs": "configs"},
+    package_data={"psg_blip.configs": ["**/*.yaml"]},
+)
