@@ -1,0 +1,132 @@
+"""The config keys that psg-blip adds to detectron2's. The defaults are the paper's."""
+
+from pathlib import Path
+
+import torch
+from detectron2.config import CfgNode
+
+from .structures import Vocabulary
+
+_PACKAGE = Path(__file__).parent
+CONFIGS = _PACKAGE / "configs" if (_PACKAGE / "configs").is_dir() else _PACKAGE.parent / "configs"  # wheel, or checkout
+
+MASK2FORMER_URL = (
+    "https://dl.fbaipublicfiles.com/maskformer/mask2former/coco/panoptic/"
+    "maskformer2_R50_bs16_50ep/model_final_94dc52.pkl"
+)
+BLIP2_URL = "https://storage.googleapis.com/sfr-vision-language-research/LAVIS/models/BLIP2/blip2_pretrained_vitL.pth"
+
+
+def add_psg_config(cfg: CfgNode) -> None:
+    """Add psg-blip's keys to a detectron2 config, and default to the CPU where there is no GPU."""
+    if not torch.cuda.is_available():
+        cfg.MODEL.DEVICE = "cpu"
+    _add_model(cfg.MODEL)
+    _add_blip2(cfg.MODEL)
+
+    # Hold this many photos of each training set out of training, and score them as "<name>_val".
+    cfg.DATASETS.VAL_PHOTOS = 0
+    # Where demo_train and demo_test are drawn when a run first names them.
+    cfg.DATASETS.DEMO_ROOT = "output/demo_scenes"
+
+    # With CROP.ENABLED, half the samples are resized to one of SHORT_SIDES, then cropped to SIDE_RANGE a side.
+    cfg.INPUT.CROP.SHORT_SIDES = (400, 500, 600)
+    cfg.INPUT.CROP.SIDE_RANGE = (384, 600)
+
+    # The schedule, where MAX_ITER is 0 and STEPS is empty. A given MAX_ITER scales the decay's place with it.
+    cfg.SOLVER.EPOCHS = 20.0
+    cfg.SOLVER.DECAY_EPOCHS = (15.0,)
+    # Images that a process takes at once. It accumulates gradients up to its share of IMS_PER_BATCH.
+    cfg.SOLVER.IMS_PER_FORWARD = 1
+    cfg.SOLVER.BACKBONE_MULTIPLIER = 0.1
+    cfg.SOLVER.BETAS = (0.9, 0.999)
+    # Like SOLVER.AMP.ENABLED, for inference: bf16 where the device has it.
+    cfg.TEST.AMP = True
+
+
+def _add_model(model: CfgNode) -> None:
+    # Left empty, the names come from the first dataset.
+    model.VOCABULARY = CfgNode({"THINGS": [], "STUFF": [], "PREDICATES": []})
+    model.DIM = 256
+    model.SMALL_BACKBONE = CfgNode({"WIDTHS": [32, 64, 96, 128]})
+    model.PIXEL_DECODER = CfgNode({"LAYERS": 6, "HEADS": 8, "POINTS": 4, "FFN_DIM": 1024, "NORM_GROUPS": 32})
+    model.DECODER = CfgNode({"SLOTS": 100, "LAYERS": 9, "HEADS": 8, "FFN_DIM": 2048})
+
+    model.CATQ = CfgNode()
+    model.CATQ.SOAG = True
+    model.CATQ.FUSION_LAYERS = 1
+    # When starting from a Mask2Former, give each slot's object another query than its subject.
+    model.CATQ.SHIFT_OBJECT_SLOTS = True
+    # The Relation Visual Decoder. PROMPT is "relation", "mean" or "concat" (the paper's table 4).
+    model.CATQ.VISUAL_LAYERS = 2
+    model.CATQ.PROMPT = "relation"
+    # Text guidance: "visual_text", "text" or "none" (table 3), and its weight λ (table 5).
+    model.CATQ.GUIDANCE = "visual_text"
+    model.CATQ.GUIDANCE_WEIGHT = 15.0
+
+    # Each weight serves the loss and the matching cost alike.
+    model.LOSS = CfgNode({"CLASS_WEIGHT": 2.0, "BCE_WEIGHT": 5.0, "DICE_WEIGHT": 5.0, "PREDICATE_WEIGHT": 4.0})
+    model.LOSS.NO_OBJECT_WEIGHT = 0.1
+    model.LOSS.NO_RELATION_WEIGHT = 0.02
+    # A mask's loss reads POINTS points. This share of them are the least certain of OVERSAMPLE × POINTS.
+    model.LOSS.POINTS = 12544
+    model.LOSS.UNCERTAIN_SHARE = 0.75
+    model.LOSS.OVERSAMPLE = 3.0
+    model.LOSS.SEESAW = CfgNode({"ENABLED": False, "P": 0.8, "Q": 2.0, "EPS": 0.01})
+
+    model.INFERENCE = CfgNode()
+    # Mask2Former keeps the slots whose class scores over this.
+    model.INFERENCE.OBJECT_THRESHOLD = 0.8
+    # CATQ takes nodes from the slots whose probability of some relation is over this.
+    model.INFERENCE.RELATION_THRESHOLD = 0.5
+    # A segment goes if less than this share of its mask is left when the masks are made disjoint.
+    model.INFERENCE.OVERLAP_THRESHOLD = 0.8
+    # Over 1, each slot's runner-up predicates join the unmerged edges.
+    model.INFERENCE.PREDICATES_PER_SLOT = 1
+
+
+def _add_blip2(model: CfgNode) -> None:
+    model.BLIP2 = CfgNode()
+    model.BLIP2.ENABLED = True
+    # LAVIS's .pth (URL or path), a Hugging Face checkpoint (hub name or folder), or "" for random weights.
+    model.BLIP2.WEIGHTS = BLIP2_URL
+    # LAVIS's second file. Left empty, it is clip_vit_L.pth beside WEIGHTS.
+    model.BLIP2.VIT_WEIGHTS = ""
+    # A hub name, or a folder with tokenizer.json. Left empty: the WEIGHTS folder's own, else BERT's.
+    model.BLIP2.TOKENIZER = ""
+    # The shape, in transformers' terms. A Hugging Face checkpoint brings its own.
+    model.BLIP2.TOKENS = 32
+    model.BLIP2.VISION = CfgNode(
+        {
+            "model_type": "clip_vision_model",
+            "hidden_size": 1024,
+            "intermediate_size": 4096,
+            "num_hidden_layers": 23,
+            "num_attention_heads": 16,
+            "image_size": 224,
+            "patch_size": 14,
+            "hidden_act": "quick_gelu",
+            "layer_norm_eps": 1e-5,
+            "qkv_bias": True,
+        }
+    )
+    model.BLIP2.QFORMER = CfgNode(
+        {
+            "hidden_size": 768,
+            "intermediate_size": 3072,
+            "num_hidden_layers": 12,
+            "num_attention_heads": 12,
+            "cross_attention_frequency": 2,
+            "vocab_size": 30523,
+            "max_position_embeddings": 512,
+            "hidden_act": "gelu",
+            "layer_norm_eps": 1e-12,
+            "use_qformer_text_input": True,
+        }
+    )
+
+
+def set_vocabulary(cfg: CfgNode, vocabulary: Vocabulary) -> None:
+    names = cfg.MODEL.VOCABULARY
+    names.THINGS, names.STUFF = list(vocabulary.things), list(vocabulary.stuff)
+    names.PREDICATES = list(vocabulary.predicates)

@@ -1,0 +1,1 @@
+"""Datasets in OpenPSG's format: reading, registration, augmentation and loading."""

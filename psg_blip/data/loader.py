@@ -1,0 +1,75 @@
+"""Data loaders whose output does not depend on the number of processes or workers."""
+
+from collections.abc import Iterator
+from functools import lru_cache
+
+import numpy as np
+import torch
+from detectron2.config import CfgNode
+from detectron2.data import DatasetFromList
+from detectron2.utils import comm
+from torch.utils.data import DataLoader, Dataset
+
+from ..errors import PsgError
+from .annotations import Record
+from .mapper import InferenceMapper, TrainingMapper
+
+
+@lru_cache(maxsize=2)
+def _shuffled(size: int, seed: int, epoch: int) -> np.ndarray:
+    return np.random.default_rng([seed, 0, epoch]).permutation(size)
+
+
+class Samples(Dataset):
+    """Mapped records. With a seed, sample k is the k-th of an endless training run, and a function of k alone."""
+
+    def __init__(self, records: list[Record], mapper: InferenceMapper | TrainingMapper, seed: int = 0) -> None:
+        # Serialised into one array, which forked workers share instead of copying.
+        self.records, self.mapper, self.seed = DatasetFromList(records, copy=False), mapper, seed
+
+    def __getitem__(self, k: int) -> Record | PsgError:
+        try:
+            if isinstance(self.mapper, InferenceMapper):
+                return self.mapper(self.records[k])
+            epoch, position = divmod(k, len(self.records))
+            record = self.records[_shuffled(len(self.records), self.seed, epoch)[position]]
+            return self.mapper(record, np.random.default_rng([self.seed, 1, k]))
+        except PsgError as error:
+            return error  # raised in a worker, it would arrive wrapped in a traceback
+
+
+class Batches:
+    """Lists of samples, read ahead by DATALOADER.NUM_WORKERS processes."""
+
+    def __init__(self, cfg: CfgNode, samples: Samples, batches: list[range]) -> None:
+        self.loader = DataLoader(
+            samples,
+            batch_sampler=batches,  # type: ignore[arg-type]
+            collate_fn=list,
+            num_workers=min(cfg.DATALOADER.NUM_WORKERS, len(batches)),
+            pin_memory=cfg.MODEL.DEVICE != "cpu",
+            generator=torch.Generator(),
+        )
+
+    def __len__(self) -> int:
+        return len(self.loader)
+
+    def __iter__(self) -> Iterator[list[Record]]:
+        for batch in self.loader:
+            for sample in batch:
+                if isinstance(sample, PsgError):
+                    raise sample
+            yield batch
+
+
+def training_batches(cfg: CfgNode, records: list[Record], steps: range) -> Batches:
+    """This process's share of each step's batch."""
+    size, rank, world = cfg.SOLVER.IMS_PER_BATCH, comm.get_rank(), comm.get_world_size()
+    batches = [range(step * size + rank, (step + 1) * size, world) for step in steps]
+    return Batches(cfg, Samples(records, TrainingMapper(cfg), cfg.SEED), batches)
+
+
+def inference_batches(cfg: CfgNode, records: list[Record]) -> Batches:
+    """This process's run of the records, one at a time. It may be empty."""
+    share = np.array_split(np.arange(len(records)), comm.get_world_size())[comm.get_rank()]
+    return Batches(cfg, Samples(records, InferenceMapper(cfg)), [range(i, i + 1) for i in share])

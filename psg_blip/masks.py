@@ -1,0 +1,108 @@
+"""The two forms that a graph's masks take: one id map where they are disjoint, run lengths where they may overlap."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from pycocotools import mask as coco
+
+Rle = Any  # COCO's {"size": [height, width], "counts": compressed run lengths, column by column}
+
+
+@dataclass(frozen=True)
+class RunLengths:
+    """Masks as COCO run lengths."""
+
+    rles: list[Rle]
+    size: tuple[int, int]
+
+    def __getitem__(self, index: np.ndarray) -> "RunLengths":
+        return RunLengths([self.rles[i] for i in index], self.size)
+
+    def run_lengths(self) -> "RunLengths":
+        return self
+
+    def areas(self) -> np.ndarray:
+        """(N,) pixels."""
+        return np.array([coco.area(rle) for rle in self.rles], np.int64)
+
+    def boxes(self) -> np.ndarray:
+        """(N, 4) XYXY."""
+        boxes = np.array([coco.toBbox(rle) for rle in self.rles]).reshape(-1, 4)
+        boxes[:, 2:] += boxes[:, :2]
+        return boxes
+
+    def dense(self, index: int) -> np.ndarray:
+        """(H, W) bool."""
+        runs = decode_counts(self.rles[index]["counts"])
+        return np.repeat(np.arange(len(runs)) % 2 == 1, runs).reshape(self.size, order="F")
+
+    def intersections(self, other: "RunLengths") -> np.ndarray:
+        """(N, M) pixels that each of these masks shares with each of the other's."""
+        if not self.rles or not other.rles:
+            return np.zeros((len(self.rles), len(other.rles)), np.int64)
+        # Against a "crowd", pycocotools divides the intersection by the first mask's area.
+        shares = np.asarray(coco.iou(self.rles, other.rles, [True] * len(other.rles)))
+        return np.rint(shares * self.areas()[:, None]).astype(np.int64)
+
+    def disjoint(self) -> bool:
+        return not self.rles or bool(coco.area(coco.merge(self.rles)) == self.areas().sum())
+
+
+@dataclass(frozen=True)
+class IdMap:
+    """Disjoint masks: mask i is `pixels == ids[i]`. A pixel with any other value is void."""
+
+    pixels: np.ndarray  # (H, W) int32
+    ids: np.ndarray  # (N,)
+
+    def __getitem__(self, index: np.ndarray) -> "IdMap":
+        return IdMap(self.pixels, self.ids[index])
+
+    @property
+    def size(self) -> tuple[int, int]:
+        return self.pixels.shape[0], self.pixels.shape[1]
+
+    def dense(self, index: int) -> np.ndarray:
+        """(H, W) bool."""
+        return self.pixels == self.ids[index]
+
+    def visible(self) -> np.ndarray:
+        """Indices of the masks that have a pixel."""
+        flat = self.pixels.ravel()
+        return np.flatnonzero(np.isin(self.ids, flat[_run_starts(flat)]))
+
+    def run_lengths(self) -> RunLengths:
+        flat = self.pixels.ravel(order="F")
+        starts = _run_starts(flat)
+        values, spans = flat[starts], np.stack([starts, np.append(starts[1:], flat.size)], axis=1)
+        rles = []
+        for segment in self.ids:
+            counts = np.diff(spans[values == segment].ravel(), prepend=0, append=flat.size)
+            uncompressed: Rle = {"size": list(self.size), "counts": counts if counts[-1] else counts[:-1]}
+            rles.append(coco.frPyObjects(uncompressed, *self.size))
+        return RunLengths(rles, self.size)
+
+
+def _run_starts(flat: np.ndarray) -> np.ndarray:
+    return np.append(0, np.flatnonzero(flat[1:] != flat[:-1]) + 1)
+
+
+def decode_counts(text: bytes) -> np.ndarray:
+    """COCO's compressed counts as run lengths. Raises ValueError on text that pycocotools would misread."""
+    codes = np.frombuffer(text, np.uint8).astype(np.int64) - 48
+    if not len(codes) or codes.min() < 0 or codes.max() > 63 or codes[-1] & 32:
+        raise ValueError("not a COCO run-length string")
+    # A number is five bits a character, low bits first; bit 5 says that more follow, and the last bit 4 is the sign.
+    last = np.flatnonzero(codes < 32)
+    first = np.append(0, last[:-1] + 1)
+    lengths = last - first + 1
+    if lengths.max() > 6:
+        raise ValueError("a run is too long")
+    runs = np.add.reduceat((codes & 31) << 5 * (np.arange(len(codes)) - np.repeat(first, lengths)), first)
+    runs -= (codes[last] >> 4) << 5 * lengths
+    # From the fourth on, a number is the difference from the run two before.
+    runs[1::2], runs[2::2] = runs[1::2].cumsum(), runs[2::2].cumsum()
+    if runs.min() < 0:
+        raise ValueError("a run is negative")
+    return runs

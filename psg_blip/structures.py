@@ -1,0 +1,92 @@
+"""The scene graph, which serves as ground truth and as every model's output."""
+
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+
+from .masks import IdMap, RunLengths
+
+
+@dataclass(frozen=True)
+class Vocabulary:
+    """Names of the labels. Classes count from 0, things first."""
+
+    things: tuple[str, ...]
+    stuff: tuple[str, ...]
+    predicates: tuple[str, ...]
+
+    @property
+    def classes(self) -> tuple[str, ...]:
+        return self.things + self.stuff
+
+    def difference(self, other: "Vocabulary") -> str:
+        """The first way in which the two differ, for an error message; empty if they are equal."""
+        for kind in ("things", "stuff", "predicates"):
+            ours, theirs = getattr(self, kind), getattr(other, kind)
+            if len(ours) != len(theirs):
+                return f"{len(ours)} {kind} against {len(theirs)}"
+            for index, (a, b) in enumerate(zip(ours, theirs, strict=True)):
+                if a != b:
+                    return f"{kind}[{index}] is {a!r} against {b!r}"
+        return ""
+
+
+@dataclass(eq=False, repr=False)
+class SceneGraph:
+    """N segments of an image, and E relations between them. A model's edges are best first."""
+
+    vocabulary: Vocabulary
+    labels: np.ndarray  # (N,) class of each node
+    masks: IdMap | RunLengths
+    edges: np.ndarray  # (E, 3) subject's index, object's index, predicate
+    scores: np.ndarray = field(default_factory=lambda: np.ones(0))  # (N,), 1 if not given
+    edge_scores: np.ndarray = field(default_factory=lambda: np.ones(0))  # (E,), 1 if not given
+    crowd: np.ndarray = field(default_factory=lambda: np.ones(0))  # (N,) bool, False if not given
+    unmerged: "SceneGraph | None" = None  # a triplet model's own overlapping masks, which the papers score
+
+    def __post_init__(self) -> None:
+        self.labels = np.asarray(self.labels, np.int64)
+        self.edges = np.asarray(self.edges, np.int64).reshape(-1, 3)
+        self.scores = np.asarray(self.scores) if len(self.scores) else np.ones(len(self.labels))
+        self.edge_scores = np.asarray(self.edge_scores) if len(self.edge_scores) else np.ones(len(self.edges))
+        self.crowd = np.asarray(self.crowd, bool) if len(self.crowd) else np.zeros(len(self.labels), bool)
+
+    def select_nodes(self, index: np.ndarray) -> "SceneGraph":
+        """Keep these nodes (indices, or a boolean mask), renumbering the edges and dropping those that lose an end."""
+        index = np.arange(len(self.labels))[index]
+        number = np.full(len(self.labels), -1)
+        number[index] = np.arange(len(index))
+        edges = np.column_stack([number[self.edges[:, :2]], self.edges[:, 2]])
+        whole = (edges >= 0).all(axis=1)
+        return replace(
+            self,
+            labels=self.labels[index],
+            masks=self.masks[index],
+            scores=self.scores[index],
+            crowd=self.crowd[index],
+            edges=edges[whole],
+            edge_scores=self.edge_scores[whole],
+        )
+
+    def select_edges(self, index: np.ndarray | slice) -> "SceneGraph":
+        return replace(self, edges=self.edges[index], edge_scores=self.edge_scores[index])
+
+    def one_edge_per_pair(self) -> "SceneGraph":
+        """Keep the first edge of each ordered pair."""
+        _, first = np.unique(self.edges[:, 0] * len(self.labels) + self.edges[:, 1], return_index=True)
+        return self.select_edges(np.sort(first))
+
+    def node_names(self) -> list[str]:
+        """Class names, numbered where a class occurs more than once: "person 1", "person 2", "horse"."""
+        labels = self.labels.tolist()
+        return [
+            self.vocabulary.classes[label] + (f" {labels[: i + 1].count(label)}" if labels.count(label) > 1 else "")
+            for i, label in enumerate(labels)
+        ]
+
+    def __str__(self) -> str:
+        names = self.node_names()
+        return "\n".join(f"{names[s]} {self.vocabulary.predicates[p]} {names[o]}" for s, o, p in self.edges)
+
+    def __repr__(self) -> str:
+        return f"SceneGraph({len(self.labels)} nodes, {len(self.edges)} edges)"
