@@ -1,0 +1,23 @@
+"""Panoptic scene graph generation on Detectron2. Importing registers the models, psg_train and psg_test."""
+
+from importlib.util import find_spec
+
+if find_spec("detectron2") is None:
+    raise ImportError(
+        "psg-blip needs detectron2, which is not on PyPI. Install it with `conda install -c conda-forge detectron2`, "
+        "or run `make env` in a checkout of psg-blip."
+    )
+
+from detectron2.utils.file_io import PathManager
+
+from .config import add_psg_config
+from .data.catalog import register_openpsg, register_psg
+from .errors import PsgError
+from .modeling import CATQ, Mask2Former
+from .predictor import Predictor
+from .structures import SceneGraph, Vocabulary
+
+__all__ = ["CATQ", "Mask2Former", "Predictor", "PsgError", "SceneGraph", "Vocabulary", "add_psg_config", "register_psg"]
+
+PathManager.set_logging(False)  # iopath 0.1.9's telemetry prints a traceback when the first file is opened
+register_openpsg()

@@ -1,0 +1,146 @@
+"""Checkpoints, and what a model takes from them or from the official Mask2Former file. See docs/formats.md."""
+
+import logging
+import os
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+import torch
+import yaml
+from detectron2.config import CfgNode
+
+from .config import set_vocabulary
+from .errors import PsgError
+from .modeling import CATQ
+from .modeling.blip2_weights import is_public, tokenizer_source
+from .modeling.mask2former_weights import COCO, from_official
+from .modeling.mask_model import MaskModel
+from .structures import Vocabulary
+from .weight_files import State, load_exactly, read_file, tensors_of
+
+logger = logging.getLogger(__name__)
+
+FORMAT, VERSION = "psg-blip checkpoint", 1
+SEGMENTER = {"backbone", "pixel_decoder", "decoder"}
+CLASS_HEADS = ("decoder.class_head.",)
+PREDICATE_HEADS = ("predicate_head.2.", "visual_decoder.predicate_head.", "criterion.")
+
+
+def save_checkpoint(path: Path, model: MaskModel, cfg: CfgNode, trainer: dict[str, Any] | None = None) -> None:
+    """The file appears whole or not at all."""
+    cfg, state, left_out = cfg.clone(), model.state_dict(), None
+    cfg.defrost()
+    set_vocabulary(cfg, model.vocabulary)
+    if isinstance(model, CATQ) and model.blip2 is not None:
+        own = cfg.MODEL.BLIP2
+        own.merge_from_other_cfg(CfgNode(model.blip2.shape))
+        if is_public(own):
+            state, left_out = {k: v for k, v in state.items() if not k.startswith("blip2.")}, own.WEIGHTS
+        else:
+            own.TOKENIZER, own.WEIGHTS, own.VIT_WEIGHTS = tokenizer_source(own), "", ""
+    content = {
+        "format": FORMAT,
+        "version": VERSION,
+        "config": cfg.dump(),
+        "vocabulary": asdict(model.vocabulary),
+        "blip2_left_out": left_out,
+        "model": state,
+        "trainer": trainer,
+    }
+    partial = path.with_name(path.name + ".partial")
+    with partial.open("wb") as file:
+        torch.save(content, file)
+        file.flush()
+        os.fsync(file.fileno())
+    partial.replace(path)
+
+
+class Weights:
+    """A psg-blip checkpoint, or the official Mask2Former file, from a path or a URL."""
+
+    def __init__(self, source: str) -> None:
+        content = read_file(source)
+        self.source, self.state, self.trainer = source, tensors_of(content), content.get("trainer")
+        self.config: CfgNode | None = None
+        self.vocabulary = COCO
+        if content.get("format") == FORMAT:
+            if content["version"] != VERSION:
+                raise PsgError(f"{source} has format version {content['version']}; this psg-blip reads {VERSION}")
+            self.config = CfgNode(yaml.safe_load(content["config"]))
+            self.vocabulary = Vocabulary(**content["vocabulary"])
+        self.holds_blip2 = any(key.startswith("blip2.") for key in self.state)
+
+    def give_architecture(self, cfg: CfgNode) -> None:
+        """Set the config's MODEL and INPUT to those that the checkpoint was trained with."""
+        if self.config is not None:
+            device = cfg.MODEL.DEVICE
+            _copy_known(self.config.MODEL, cfg.MODEL)
+            _copy_known(self.config.INPUT, cfg.INPUT)
+            cfg.MODEL.DEVICE, cfg.MODEL.WEIGHTS = device, self.source
+            if cfg.MODEL.META_ARCHITECTURE == "CATQ" and cfg.MODEL.BLIP2.ENABLED and not self.holds_blip2:
+                if not is_public(cfg.MODEL.BLIP2):
+                    raise PsgError(f"{self.source} neither holds its BLIP-2 nor names a public one")
+
+    def give_blip2(self, cfg: CfgNode) -> None:
+        """Where the config names no BLIP-2 and the checkpoint holds one, describe that one in the config."""
+        if self.config is not None and self.holds_blip2 and not cfg.MODEL.BLIP2.WEIGHTS:
+            own = cfg.MODEL.BLIP2
+            enabled, tokenizer = own.ENABLED, own.TOKENIZER
+            _copy_known(self.config.MODEL.BLIP2, own)
+            own.ENABLED, own.TOKENIZER = enabled, tokenizer or own.TOKENIZER
+
+    def restore(self, model: MaskModel, cfg: CfgNode) -> None:
+        """Load every tensor of the model, to score it or to resume."""
+        theirs = self.vocabulary
+        if not isinstance(model, CATQ):
+            theirs = Vocabulary(theirs.things, theirs.stuff, model.vocabulary.predicates)
+        elif self.config is None:
+            raise PsgError(f"{self.source} holds no trained CATQ. To score a Mask2Former, use mask2former_R50.yaml")
+        if difference := theirs.difference(model.vocabulary):
+            raise PsgError(f"{self.source} was trained on another vocabulary than the dataset's: {difference}")
+        leave = ("blip2.",) if cfg.MODEL.BLIP2.WEIGHTS and not self.holds_blip2 else ()
+        load_exactly(model, self._own_state(cfg), self.source, type(model).__name__, leave)
+
+    def initialise(self, model: MaskModel, cfg: CfgNode) -> None:
+        """Start a training run: the segmenter must fit; parts that the file's model lacks start afresh."""
+        state, wanted = self._own_state(cfg), model.state_dict()
+        theirs, ours = ({key.split(".")[0] for key in keys} for keys in (state, wanted))
+        if isinstance(model, CATQ) and "predicate_head" not in theirs:
+            state = _for_three_decoders(state, wanted, cfg.MODEL.CATQ.SHIFT_OBJECT_SLOTS)
+        named_blip2 = {"blip2"} if cfg.MODEL.BLIP2.WEIGHTS else set()
+        leave = tuple(f"{part}." for part in (theirs ^ ours) - SEGMENTER | named_blip2)
+        if fresh := ours - theirs - named_blip2:
+            logger.info(f"Not in {self.source}, and so at their initial values: {', '.join(sorted(fresh))}")
+        if self.vocabulary.classes != model.vocabulary.classes:
+            logger.info(f"The classes are not those of {self.source}, so the model gets new class heads")
+            leave += CLASS_HEADS
+        if "predicate_head" in theirs and self.vocabulary.predicates != model.vocabulary.predicates:
+            logger.info(f"The predicates are not those of {self.source}, so the model gets new predicate heads")
+            leave += PREDICATE_HEADS
+        load_exactly(model, state, self.source, type(model).__name__, leave)
+
+    def _own_state(self, cfg: CfgNode) -> State:
+        return from_official(self.state, cfg, self.source) if self.config is None else self.state
+
+
+def _for_three_decoders(state: State, wanted: State, shift_objects: bool) -> State:
+    """Copy a Mask2Former's decoder into each of CATQ's."""
+    state = {
+        key: torch.cat([value] * len(wanted[key])) if key.startswith("decoder.") and key in wanted else value
+        for key, value in state.items()
+    }
+    # Equal decoders would make every slot a self-loop, and the matcher could not tell (a, b) from (b, a).
+    for key in {"decoder.queries", "decoder.positions"} & state.keys() if shift_objects else ():
+        state[key][1] = state[key][1].roll(1, 0)
+    logger.info("The subject, object and relation decoders each start from the file's decoder")
+    return state
+
+
+def _copy_known(source: CfgNode, target: CfgNode) -> None:
+    """Copy the keys that both have. Versions of detectron2 differ in keys that no model here reads."""
+    for key in source.keys() & target.keys():
+        if isinstance(target[key], CfgNode):
+            _copy_known(source[key], target[key])
+        else:
+            target[key] = tuple(source[key]) if isinstance(target[key], tuple) else source[key]

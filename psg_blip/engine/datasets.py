@@ -1,0 +1,65 @@
+"""The records that a run trains on and scores."""
+
+import logging
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from detectron2.config import CfgNode
+from filelock import FileLock
+
+from ..data.annotations import Record, Split
+from ..data.catalog import cut_validation, load_dataset, register_root
+from ..data.scenes import write_scenes
+from ..errors import PsgError
+from ..structures import Vocabulary
+
+logger = logging.getLogger(__name__)
+
+
+@dataclass
+class RunData:
+    vocabulary: Vocabulary
+    training: list[Record] = field(default_factory=list)
+    validation: dict[str, Split] = field(default_factory=dict)
+    test: dict[str, Split] = field(default_factory=dict)
+
+
+def load_run_data(cfg: CfgNode, training: bool) -> RunData:
+    train_names = cfg.DATASETS.TRAIN if training or cfg.DATASETS.VAL_PHOTOS else ()
+    names = (*train_names, *cfg.DATASETS.TEST)
+    if {"demo_train", "demo_test"} & set(names):
+        register_demo(Path(cfg.DATASETS.DEMO_ROOT))
+    splits = {name: load_dataset(name) for name in names}
+    data = RunData(splits[names[0]].vocabulary, test={name: splits[name] for name in cfg.DATASETS.TEST})
+    for name, split in splits.items():
+        if difference := split.vocabulary.difference(data.vocabulary):
+            raise PsgError(f"{name} and {names[0]} have different vocabularies: {difference}")
+        logger.info(f"{name}: {len(split.records)} images with relations, of {len(split.listed)} listed")
+    for name in train_names:
+        records, validation = cut_validation(splits[name], cfg.DATASETS.VAL_PHOTOS)
+        data.training += records if training else []
+        if validation.records:
+            data.validation[f"{name}_val"] = validation
+    for records in (data.training, *(split.records for split in (data.validation | data.test).values())):
+        _check_files(records)
+    return data
+
+
+def _check_files(records: list[Record]) -> None:
+    """A missing file should stop a run now, and not hours in."""
+    for record in records:
+        for key in ("file_name", "pan_seg_file_name"):
+            if not Path(record[key]).is_file():
+                raise PsgError(
+                    f"no file at {Path(record[key]).absolute()}, the {key} of image_id {record['image_id']!r}"
+                )
+
+
+def register_demo(root: Path) -> None:
+    """Register demo_train and demo_test, drawing their scenes if they are not there."""
+    root.mkdir(parents=True, exist_ok=True)
+    with FileLock(root / ".lock"):
+        if not (root / "psg" / "psg.json").is_file():
+            logger.info(f"Drawing the demo's scenes in {root}")
+            write_scenes(root)
+    register_root("demo", root)

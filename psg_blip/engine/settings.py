@@ -1,0 +1,108 @@
+"""From the command line to a run's config, with the mistakes that can be seen before anything starts."""
+
+import argparse
+from pathlib import Path
+
+import torch
+import yaml
+from detectron2.config import CfgNode, get_cfg
+from detectron2.engine import default_argument_parser
+
+from ..checkpoint import Weights
+from ..config import CONFIGS, MASK2FORMER_URL, add_psg_config
+from ..errors import PsgError
+from .trainer import last_checkpoint
+
+EXAMPLES = """examples:
+  %(prog)s --num-gpus 8
+  %(prog)s --num-gpus 2 --config-file configs/demo.yaml MODEL.DEVICE cpu
+  %(prog)s --eval-only MODEL.WEIGHTS output/catq_plus_R50/model_final.pth
+"""
+
+
+def argument_parser() -> argparse.ArgumentParser:
+    parser = default_argument_parser(epilog=EXAMPLES)
+    parser.set_defaults(config_file=str(CONFIGS / "catq_plus_R50.yaml"), dist_url="auto")
+    return parser
+
+
+def load_config(config_file: str | Path, options: list[str]) -> CfgNode:
+    """A config file, with KEY VALUE overrides. A shipped config is found by its name too."""
+    shipped = CONFIGS / str(config_file).removeprefix("configs/")
+    if not (path := next((p for p in (Path(config_file), shipped) if p.is_file()), None)):
+        raise PsgError(f"no config file at {Path(config_file).absolute()}")
+    cfg = get_cfg()
+    add_psg_config(cfg)
+    cfg.MODEL.DEVICE = "auto"
+    try:
+        cfg.merge_from_file(str(path), allow_unsafe=False)
+    except (KeyError, ValueError, AssertionError, AttributeError, OSError, yaml.YAMLError) as error:
+        raise PsgError(f"{path}: {error}") from None
+    _override(cfg, options)
+    return cfg
+
+
+def _override(cfg: CfgNode, options: list[str]) -> None:
+    if len(options) % 2 or any(key.startswith("-") for key in options[::2]):
+        raise PsgError(f"overrides are KEY VALUE pairs, after all the flags: {' '.join(options)}")
+    for key, value in zip(options[::2], options[1::2], strict=True):
+        current = cfg
+        for part in key.split("."):
+            if not isinstance(current, CfgNode) or part not in current:
+                raise PsgError(f"there is no config key {key}")
+            current = current[part]
+        # yacs would refuse "2" for a number with a fraction, and read a folder named "2" as a number.
+        if isinstance(current, float) and value.isdigit():
+            value += ".0"
+        elif isinstance(current, str) and value.isdigit():
+            value = repr(value)
+        try:
+            cfg.merge_from_list([key, value])
+        except ValueError:
+            raise PsgError(f"{key} takes a value like {current!r}, not {value}") from None
+
+
+def configure(args: argparse.Namespace) -> CfgNode:
+    cfg = load_config(args.config_file, args.opts)
+    if args.eval_only:
+        _configure_evaluation(cfg, args)
+    else:
+        _check_training(cfg, args)
+    if cfg.MODEL.DEVICE == "auto":
+        cfg.MODEL.DEVICE = "cuda" if torch.cuda.is_available() or args.num_gpus > 1 else "cpu"
+    if cfg.MODEL.DEVICE.startswith("cuda") and args.num_gpus > torch.cuda.device_count():
+        raise PsgError(
+            f"--num-gpus is {args.num_gpus}, but PyTorch {torch.__version__} sees {torch.cuda.device_count()} GPUs. "
+            "For that many processes on the CPU, add MODEL.DEVICE cpu"
+        )
+    if args.num_machines > 1 and args.dist_url == "auto":
+        raise PsgError("several machines need --dist-url tcp://FIRST_MACHINE:PORT")
+    return cfg
+
+
+def _configure_evaluation(cfg: CfgNode, args: argparse.Namespace) -> None:
+    if "MODEL.WEIGHTS" not in args.opts[::2]:
+        # A config's MODEL.WEIGHTS is usually where training starts, which is not what anyone wants scored.
+        untrained = cfg.MODEL.WEIGHTS in ("", MASK2FORMER_URL if cfg.MODEL.META_ARCHITECTURE == "CATQ" else "")
+        if (args.resume or untrained) and (last := last_checkpoint(cfg)):
+            cfg.MODEL.WEIGHTS = str(last)
+        elif untrained:
+            raise PsgError(f"--eval-only needs MODEL.WEIGHTS CHECKPOINT: there is none in {cfg.OUTPUT_DIR}")
+    if cfg.MODEL.WEIGHTS:
+        Weights(cfg.MODEL.WEIGHTS).give_architecture(cfg)
+        _override(cfg, args.opts)
+    if not cfg.DATASETS.TEST and not cfg.DATASETS.VAL_PHOTOS:
+        raise PsgError("--eval-only has nothing to score: DATASETS.TEST is empty")
+
+
+def _check_training(cfg: CfgNode, args: argparse.Namespace) -> None:
+    processes, solver = args.num_gpus * args.num_machines, cfg.SOLVER
+    if min(processes, solver.IMS_PER_BATCH, solver.IMS_PER_FORWARD) < 1 or solver.IMS_PER_BATCH % processes:
+        raise PsgError(
+            f"SOLVER.IMS_PER_BATCH {solver.IMS_PER_BATCH} does not divide among {processes} processes, "
+            f"{solver.IMS_PER_FORWARD} at a time"
+        )
+    if not cfg.DATASETS.TRAIN:
+        raise PsgError("there is nothing to train on: DATASETS.TRAIN is empty")
+    if not args.resume and last_checkpoint(cfg):
+        raise PsgError(f"{cfg.OUTPUT_DIR} holds checkpoints. Add --resume to go on, or give another OUTPUT_DIR")

@@ -1,0 +1,7 @@
+"""R@K, mR@K and PQ. docs/evaluation.md defines them."""
+
+from .evaluator import SceneGraphEvaluator
+from .report import format_scores
+from .scorer import Scorer, score_file
+
+__all__ = ["SceneGraphEvaluator", "Scorer", "format_scores", "score_file"]

@@ -1,0 +1,62 @@
+"""The scorer as a detectron2 evaluator."""
+
+import tempfile
+from dataclasses import replace
+from pathlib import Path
+
+from detectron2.evaluation import DatasetEvaluator
+from detectron2.utils import comm
+
+from ..data.annotations import Record, Split, true_graph
+from ..data.catalog import load_dataset
+from ..graph_file import encode_graph
+from .scorer import Scorer, Scores
+
+CHUNK_BYTES = 2**23
+
+
+class SceneGraphEvaluator(DatasetEvaluator):
+    """Scores each output's "graph" as it arrives, and streams it to `output_dir`/graphs.jsonl."""
+
+    def __init__(self, dataset: str | Split, output_dir: str | Path) -> None:
+        self.split = load_dataset(dataset) if isinstance(dataset, str) else dataset
+        self.records = {record["image_id"]: record for record in self.split.records}
+        self.path = Path(output_dir, "graphs.jsonl")
+
+    def reset(self) -> None:
+        self.path.parent.mkdir(parents=True, exist_ok=True)
+        self.scorer = Scorer(self.split.vocabulary)
+        self.partial = self.path.with_suffix(".jsonl.partial")
+        # Machines may share no disk, so the other processes keep their lines until the end, then send them.
+        self.lines = (
+            self.partial.open("w+b") if comm.is_main_process() else tempfile.TemporaryFile(dir=self.path.parent)
+        )
+
+    def process(self, inputs: list[Record], outputs: list[Record]) -> None:
+        for sample, output in zip(inputs, outputs, strict=True):
+            record = self.records[sample["image_id"]]
+            graph = replace(output["graph"], masks=output["graph"].masks.run_lengths())
+            self.scorer.add(graph, true_graph(record, self.split.vocabulary))
+            self.lines.write(encode_graph(graph, record["image_id"], record["file_name"]))
+
+    def evaluate(self) -> Scores:
+        """The scores, on the main process; an empty dict on the others."""
+        with self.lines:
+            for rank in range(1, comm.get_world_size()):
+                self._send_lines(rank)
+        scorers = comm.gather(self.scorer)
+        if not comm.is_main_process():
+            return {}
+        self.partial.replace(self.path)
+        for other in scorers[1:]:
+            scorers[0].merge(other)
+        scores = scorers[0].scores(len(self.split.listed))
+        return scores | {"images_missing": 0}
+
+    def _send_lines(self, rank: int) -> None:
+        sending = comm.get_rank() == rank
+        if sending:
+            self.lines.seek(0)
+        while chunk := comm.all_gather(self.lines.read(CHUNK_BYTES) if sending else b"")[rank]:
+            if comm.is_main_process():
+                self.lines.write(chunk)

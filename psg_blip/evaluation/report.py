@@ -1,0 +1,24 @@
+"""Scores as text."""
+
+from tabulate import tabulate
+
+from .recall import KS
+from .scorer import PROTOCOLS, Scores
+
+
+def format_scores(scores: Scores) -> str:
+    summary = f"{scores['images']} images scored, of {scores['images_listed']} listed (the rest have no relation or no record)."
+    if scores["images_missing"]:
+        summary += f" {scores['images_missing']} of them have no prediction, and score 0."
+    summary += f" mR is over the {scores['predicates']} predicates that occur. All figures are in percent."
+    per_predicate = [
+        {"predicate": name, "images": row["images"]}
+        | {f"{protocol}\nR@{k}": row[protocol][f"R@{k}"] for protocol in PROTOCOLS for k in KS}
+        for name, row in scores["per_predicate"].items()
+    ]
+    recalls = [{"protocol": protocol, **scores[protocol]} for protocol in PROTOCOLS]
+    tables = [
+        tabulate(rows, headers="keys", floatfmt=".2f", missingval="n/a")
+        for rows in (per_predicate, recalls, [scores["panoptic"]])
+    ]
+    return "\n\n".join([*tables, summary])

@@ -1,0 +1,36 @@
+"""Hungarian assignment of slots to targets, for all images and layers at once.
+
+B: images   L: supervised layers   E: ends   Q: slots   T: targets, padded   N: points   D: channels
+"""
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from scipy.optimize import linear_sum_assignment
+from torch import Tensor
+
+
+def mask_costs(embeddings: Tensor, features: Tensor, masks: Tensor) -> tuple[Tensor, Tensor]:
+    """Binary cross-entropy and dice, each (B, L, Q, T) and summed over the ends.
+
+    embeddings: (B, L, E, Q, D). features: (B, D, N). masks: (B, E, T, N).
+    """
+    logits = torch.einsum("bleqd,bdn->belqn", embeddings, features).flatten(2, 3)
+    bce = (F.softplus(logits).sum(-1, keepdim=True) - logits @ masks.mT) / masks.shape[-1]
+    scores = logits.sigmoid_()
+    dice = 1 - (2 * (scores @ masks.mT) + 1) / (scores.sum(-1, keepdim=True) + masks.sum(-1)[:, :, None] + 1)
+    shape = embeddings.shape[1], embeddings.shape[3]
+    return bce.sum(1).unflatten(1, shape), dice.sum(1).unflatten(1, shape)
+
+
+def assign(costs: Tensor, counts: list[int]) -> Tensor:
+    """(B, L, T): each target's slot, or Q for padding and for targets beyond the number of slots.
+
+    costs: (B, L, Q, T). It crosses to the host once. A non-finite cost is let through, to show in the loss.
+    """
+    batch, layers, slots, targets = costs.shape
+    table, chosen = costs.nan_to_num(1e6, 1e6, -1e6).cpu().numpy(), np.full((batch, layers, targets), slots)
+    for b, layer in np.ndindex(batch, layers):
+        slot, target = linear_sum_assignment(table[b, layer, :, : counts[b]])
+        chosen[b, layer, target] = slot
+    return torch.from_numpy(chosen).to(costs.device, non_blocking=True)

@@ -1,0 +1,76 @@
+"""What the matcher and the losses compare. A target is a segment (one end) or a triplet (two ends).
+
+B: images   L: supervised layers   E: ends   Q: slots   T: targets, padded   N: points   D: channels
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from ..masks import IdMap
+from ..structures import SceneGraph
+
+
+@dataclass
+class Predictions:
+    """Masks stay factorised: a mask's logits are its embedding times the mask features."""
+
+    class_logits: Tensor  # (B, L, E, Q, classes)
+    mask_embeddings: Tensor  # (B, L, E, Q, D)
+    mask_features: Tensor  # (B, D, H / 4, W / 4)
+    predicate_logits: Tensor | None = None  # (B, L, Q, predicates + 1)
+
+    def mask_logits(self, image: int, rows: np.ndarray | slice = slice(None)) -> Tensor:
+        """(E × Q, H / 4, W / 4), or those rows of it, from the last layer."""
+        embeddings = self.mask_embeddings[image, -1].flatten(0, 1)[rows]
+        return torch.einsum("qd,dhw->qhw", embeddings, self.mask_features[image].float())
+
+
+@dataclass
+class Targets:
+    counts: list[int]  # of real targets in each image
+    labels: Tensor  # (B, E, T)
+    predicates: Tensor  # (B, T)
+    masks: Tensor  # (B, E, T, N), at the points
+    points: Tensor  # (B, 1, N, 2), as grid_sample takes them
+
+
+def build_targets(
+    graphs: Sequence[SceneGraph], seeds: Sequence[int], triplets: bool, points: int, features: Tensor
+) -> Targets:
+    """Draws each image's points from its seed, over the padded image, and samples its true masks there."""
+    rows = [target_rows(graph, triplets) for graph in graphs]
+    batch, ends, most = len(graphs), 1 + triplets, max(1, *map(len, rows))
+    nodes, labels = np.zeros((2, batch, ends, most), np.int64)
+    predicates = np.zeros((batch, most), np.int64)
+    ids = np.full((batch, max(1, *(len(graph.labels) for graph in graphs))), -1, np.int32)
+    pixels = np.zeros((batch, 4 * features.shape[2], 4 * features.shape[3]), np.int32)
+    for b, (graph, row) in enumerate(zip(graphs, rows, strict=True)):
+        used, index = np.unique(row[:, :ends].T, return_inverse=True)
+        masks = graph.masks[used]
+        assert isinstance(masks, IdMap), "training takes the id map that TrainingMapper gives"
+        nodes[b, :, : len(row)], labels[b, :, : len(row)] = index, graph.labels[used][index]
+        predicates[b, : len(row)], ids[b, : len(used)] = row[:, 2], masks.ids
+        pixels[b, : masks.size[0], : masks.size[1]] = masks.pixels
+    grid = np.stack([np.random.default_rng(seed).random((1, points, 2), np.float32) * 2 - 1 for seed in seeds])
+
+    def send(array: np.ndarray) -> Tensor:
+        return torch.from_numpy(array).to(features.device, non_blocking=True)
+
+    dense = (send(pixels)[:, None] == send(ids[:, : nodes.max() + 1])[..., None, None]).float()
+    sampled = sample_points(dense, places := send(grid))[:, None].take_along_dim(send(nodes)[..., None], dim=2)
+    return Targets([len(row) for row in rows], send(labels), send(predicates), sampled, places)
+
+
+def target_rows(graph: SceneGraph, triplets: bool) -> np.ndarray:
+    """(T, 3) as the graph's edges. Segments, crowds aside, stand as edges from themselves to themselves."""
+    return graph.edges if triplets else np.flatnonzero(~graph.crowd)[:, None] * np.array([1, 1, 0])
+
+
+def sample_points(maps: Tensor, points: Tensor) -> Tensor:
+    """(B, C, H, W) to (B, C, N), bilinearly."""
+    return F.grid_sample(maps, points, align_corners=False)[:, :, 0]

@@ -1,0 +1,143 @@
+"""Fetching, reading and loading files of weights. The readers build tensors and plain data, and run no other code."""
+
+import hashlib
+import logging
+import pickle
+import re
+import shutil
+import zipfile
+from collections import Counter
+from http.client import HTTPException
+from pathlib import Path
+from typing import Any
+from urllib.parse import urlparse
+from urllib.request import urlopen
+
+import numpy as np
+import torch
+from filelock import FileLock
+from torch import Tensor, nn
+from tqdm import tqdm
+
+from .errors import PsgError
+
+logger = logging.getLogger(__name__)
+
+State = dict[str, Tensor]
+
+
+def is_url(source: str) -> bool:
+    return source.startswith(("http://", "https://"))
+
+
+def local_file(source: str) -> Path:
+    """The path itself, or a URL's copy in PyTorch's cache, which is downloaded if it is not there."""
+    if not is_url(source):
+        if not Path(source).is_file():
+            raise PsgError(f"no file of weights at {Path(source).absolute()}")
+        return Path(source)
+    folder = Path(torch.hub.get_dir(), "psg_blip", hashlib.sha256(source.encode()).hexdigest()[:12])
+    path = folder / (Path(urlparse(source).path).name or "weights")
+    if not path.is_file():
+        try:
+            folder.mkdir(parents=True, exist_ok=True)
+            with FileLock(folder / ".lock"):  # one process downloads, and the others wait
+                if not path.is_file():
+                    _download(source, path)
+        except (OSError, HTTPException) as error:
+            raise PsgError(
+                f"cannot download {source}: {error}. Fetch it another way, "
+                "and give its path as MODEL.WEIGHTS or, for BLIP-2, as MODEL.BLIP2.WEIGHTS"
+            ) from None
+    return path
+
+
+def _download(url: str, path: Path) -> None:
+    partial = path.with_name(path.name + ".partial")
+    with urlopen(url, timeout=60) as response, partial.open("wb") as file:
+        size = response.length
+        with tqdm.wrapattr(file, "write", total=size, desc=path.name) as counted:
+            shutil.copyfileobj(response, counted)
+        if response.headers.get_content_type() == "text/html":
+            raise OSError("the server sent a web page")
+    if size is not None and partial.stat().st_size != size:
+        raise OSError(f"only {partial.stat().st_size} of {size} bytes arrived")
+    if match := re.fullmatch(r"model_final_([0-9a-f]{6})\.pkl", path.name):  # detectron2's names begin their MD5
+        with partial.open("rb") as content:
+            if not hashlib.file_digest(content, "md5").hexdigest().startswith(match[1]):
+                raise OSError(f"its MD5 does not begin with {match[1]}")
+    partial.replace(path)
+
+
+class _ArrayUnpickler(pickle.Unpickler):
+    ALLOWED = {
+        "collections.OrderedDict",
+        "_codecs.encode",
+        "numpy.dtype",
+        "numpy.ndarray",
+        "numpy._core.multiarray._reconstruct",
+        "numpy._core.multiarray.scalar",
+        "numpy._core.numeric._frombuffer",
+    }
+
+    def find_class(self, module: str, name: str) -> Any:
+        module = module.replace("numpy.core.", "numpy._core.")  # as NumPy 1 named it
+        if f"{module}.{name}" not in self.ALLOWED:
+            raise pickle.UnpicklingError(f"it asks for {module}.{name}, and only arrays are allowed")
+        return super().find_class(module, name)
+
+
+def read_file(source: str) -> dict[str, Any]:
+    """The dict in a detectron2 .pkl or a PyTorch file."""
+    path = local_file(source)
+    try:
+        if path.suffix.lower() == ".pkl":
+            with path.open("rb") as file:
+                content = _ArrayUnpickler(file, encoding="latin1").load()
+        else:
+            content = torch.load(path, map_location="cpu", weights_only=True, mmap=zipfile.is_zipfile(path))
+    except Exception as error:  # a damaged pickle can raise almost anything
+        cause = re.search(r"Unsupported global: GLOBAL \S+|$", str(error))
+        raise PsgError(f"cannot read {path} as weights: {cause and cause[0] or error!r}") from None
+    if not isinstance(content, dict):
+        raise PsgError(f"cannot read {path} as weights: it holds a {type(content).__name__}")
+    return content
+
+
+def tensors_of(content: dict[str, Any]) -> State:
+    state = content.get("model", content)
+    return {
+        key: value if isinstance(value, Tensor) else torch.tensor(value)
+        for key, value in state.items()
+        if isinstance(value, Tensor | np.ndarray)
+    }
+
+
+def read_tensors(source: str) -> State:
+    return tensors_of(read_file(source))
+
+
+def rename(state: State, rules: list[tuple[str, str]]) -> State:
+    """Apply each regular expression and its replacement, in order, to every key."""
+    for pattern, replacement in rules:
+        state = {re.sub(pattern, replacement, key): value for key, value in state.items()}
+    return state
+
+
+def load_exactly(module: nn.Module, state: State, source: str, name: str, leave: tuple[str, ...] = ()) -> None:
+    """Load a state that has just the module's tensors, in their shapes. Keys that begin with `leave` are let be."""
+    wanted = {key: value for key, value in module.state_dict().items() if not key.startswith(leave)}
+    state = {key: value for key, value in state.items() if not key.startswith(leave)}
+    faults = [f"it lacks {key}" for key in wanted if key not in state]
+    faults += [f"the model has no {key}" for key in state if key not in wanted]
+    faults += [
+        f"{key} is {tuple(state[key].shape)}, not {tuple(value.shape)}"
+        for key, value in wanted.items()
+        if key in state and state[key].shape != value.shape
+    ]
+    if faults:
+        more = f", and {len(faults) - 3} more" if len(faults) > 3 else ""
+        raise PsgError(f"{source} does not fit {name}: {'; '.join(faults[:3])}{more}")
+    module.load_state_dict(state, strict=False)
+    parts = Counter(key.split(".")[0] for key in state)
+    logger.info(f"{name} took tensors from {source}: {', '.join(f'{part} {n}' for part, n in parts.items())}")
