@@ -78,9 +78,11 @@ class Weights:
             _copy_known(self.config.MODEL, cfg.MODEL)
             _copy_known(self.config.INPUT, cfg.INPUT)
             cfg.MODEL.DEVICE, cfg.MODEL.WEIGHTS = device, self.source
-            if cfg.MODEL.META_ARCHITECTURE == "CATQ" and cfg.MODEL.BLIP2.ENABLED and not self.holds_blip2:
-                if not is_public(cfg.MODEL.BLIP2):
-                    raise PsgError(f"{self.source} neither holds its BLIP-2 nor names a public one")
+            blip2 = cfg.MODEL.BLIP2
+            if cfg.MODEL.META_ARCHITECTURE == "CATQ" and blip2.ENABLED and blip2.WEIGHTS and not is_public(blip2):
+                raise PsgError(
+                    f"{self.source} names a BLIP-2 that is neither the default nor on the hub: {blip2.WEIGHTS}"
+                )
 
     def give_blip2(self, cfg: CfgNode) -> None:
         """Where the config names no BLIP-2 and the checkpoint holds one, describe that one in the config."""

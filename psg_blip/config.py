@@ -26,6 +26,8 @@ def add_psg_config(cfg: CfgNode) -> None:
 
     # Hold this many photos of each training set out of training, and score them as "<name>_val".
     cfg.DATASETS.VAL_PHOTOS = 0
+    # Over 0, use only the first so many images of each dataset: for trial runs.
+    cfg.DATASETS.FIRST_IMAGES = 0
     # Where demo_train and demo_test are drawn when a run first names them.
     cfg.DATASETS.DEMO_ROOT = "output/demo_scenes"
 

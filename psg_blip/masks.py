@@ -67,10 +67,10 @@ class IdMap:
         """(H, W) bool."""
         return self.pixels == self.ids[index]
 
-    def visible(self) -> np.ndarray:
-        """Indices of the masks that have a pixel."""
+    def painted_ids(self) -> np.ndarray:
+        """The values that occur in the map."""
         flat = self.pixels.ravel()
-        return np.flatnonzero(np.isin(self.ids, flat[_run_starts(flat)]))
+        return np.unique(flat[_run_starts(flat)])
 
     def run_lengths(self) -> RunLengths:
         flat = self.pixels.ravel(order="F")

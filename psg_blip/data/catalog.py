@@ -33,7 +33,7 @@ class LazyMetadata(Metadata):
 
     def as_dict(self) -> dict[str, Any]:
         if "vocabulary" not in vars(self):
-            vars(self).update(_describe(decode_file(self.annotation_file, Names).vocabulary))
+            self.__dict__.update(_describe(decode_file(self.annotation_file, Names).vocabulary))
         return super().as_dict()
 
 
@@ -72,7 +72,7 @@ def register_psg(name: str, annotation_file: str | Path, image_root: str | Path,
         ignore_label=255,
         label_divisor=1000,
     )
-    vars(metadata).update(vars(MetadataCatalog.get(name)))  # its name, and whatever the caller set beforehand
+    metadata.__dict__.update(vars(MetadataCatalog.get(name)))  # its name, and whatever the caller set beforehand
     MetadataCatalog[name] = metadata
 
 

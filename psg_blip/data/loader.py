@@ -21,15 +21,17 @@ def _shuffled(size: int, seed: int, epoch: int) -> np.ndarray:
 
 
 class Samples(Dataset):
-    """Mapped records. With a seed, sample k is the k-th of an endless training run, and a function of k alone."""
+    """Mapped records. In training, sample k is the k-th of an endless run, and a function of k and the seed alone."""
 
     def __init__(self, records: list[Record], mapper: InferenceMapper | TrainingMapper, seed: int = 0) -> None:
         # Serialised into one array, which forked workers share instead of copying.
-        self.records, self.mapper, self.seed = DatasetFromList(records, copy=False), mapper, seed
+        self.records = DatasetFromList(records, copy=False)
+        self.mapper = mapper
+        self.seed = seed
 
     def __getitem__(self, k: int) -> Record | PsgError:
         try:
-            if isinstance(self.mapper, InferenceMapper):
+            if not isinstance(self.mapper, TrainingMapper):
                 return self.mapper(self.records[k])
             epoch, position = divmod(k, len(self.records))
             record = self.records[_shuffled(len(self.records), self.seed, epoch)[position]]

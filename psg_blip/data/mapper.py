@@ -83,13 +83,13 @@ class TrainingMapper:
         if self.flip and rng.random() < 0.5 and self.handed.isdisjoint(p for _, _, p in record["relations"]):
             photo, ids = cv2.flip(photo, 1), cv2.flip(ids, 1)
         if self.crop_short_sides and rng.random() < 0.5:
-            size = fitted_size(photo.shape, rng.choice(self.crop_short_sides))
+            size = fitted_size(photo.shape, int(rng.choice(self.crop_short_sides)))
             window = self._span(size[0], rng), self._span(size[1], rng)
             photo, ids = resize_photo(photo, size)[window], resize_id_map(ids, size)[window]
-        size = fitted_size(photo.shape, rng.choice(self.short_sides), self.long_limit)
+        size = fitted_size(photo.shape, int(rng.choice(self.short_sides)), self.long_limit)
         photo, masks = resize_photo(photo, size), IdMap(resize_id_map(ids, size), masks.ids)
 
-        graph = true_graph(record, self.vocabulary, masks).select_nodes(masks.visible())
+        graph = true_graph(record, self.vocabulary, masks).select_nodes(np.isin(masks.ids, masks.painted_ids()))
         graph = graph.select_edges(rng.permutation(len(graph.edges))).one_edge_per_pair()
         return {
             "image_id": record["image_id"],

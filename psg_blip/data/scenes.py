@@ -56,9 +56,9 @@ class Shape:
 
 def _draw_group(rng: np.random.Generator) -> list[Shape]:
     """A large shape at the origin, then its small ones."""
-    group = [Shape(rng.choice(list(THINGS)), np.zeros(2), rng.uniform(15, 18))]
+    group = [Shape(str(rng.choice(list(THINGS))), np.zeros(2), rng.uniform(15, 18))]
     for _ in range(1 + (rng.random() < 0.15)):
-        predicate, radius = rng.choice(list(PREDICATES), p=list(PREDICATES.values())), rng.uniform(8, 10)
+        predicate, radius = str(rng.choice(list(PREDICATES), p=list(PREDICATES.values()))), rng.uniform(8, 10)
         reach, side, slide = group[0].radius + radius, rng.choice([-1, 1]), rng.uniform(-2, 2)
         # These two overlap the large shape's side: its lower corner, if it is a triangle.
         overlapping = side * (group[0].radius + 2), slide + 8 * (group[0].name == "triangle")
@@ -73,7 +73,7 @@ def _draw_group(rng: np.random.Generator) -> list[Shape]:
             "behind": overlapping,
         }[predicate]
         if all(np.abs(other.centre - centre).max() > other.radius + radius for other in group[1:]):
-            group.append(Shape(rng.choice(list(THINGS)), np.array(centre), radius, predicate))
+            group.append(Shape(str(rng.choice(list(THINGS))), np.array(centre), radius, predicate))
     return group
 
 

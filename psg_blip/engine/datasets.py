@@ -27,14 +27,14 @@ class RunData:
 def load_run_data(cfg: CfgNode, training: bool) -> RunData:
     train_names = cfg.DATASETS.TRAIN if training or cfg.DATASETS.VAL_PHOTOS else ()
     names = (*train_names, *cfg.DATASETS.TEST)
-    if {"demo_train", "demo_test"} & set(names):
-        register_demo(Path(cfg.DATASETS.DEMO_ROOT))
+    register_demo(cfg)
     splits = {name: load_dataset(name) for name in names}
     data = RunData(splits[names[0]].vocabulary, test={name: splits[name] for name in cfg.DATASETS.TEST})
     for name, split in splits.items():
         if difference := split.vocabulary.difference(data.vocabulary):
             raise PsgError(f"{name} and {names[0]} have different vocabularies: {difference}")
-        logger.info(f"{name}: {len(split.records)} images with relations, of {len(split.listed)} listed")
+        split.records = split.records[: cfg.DATASETS.FIRST_IMAGES or None]
+        logger.info(f"{name}: using {len(split.records)} images with relations, of {len(split.listed)} listed")
     for name in train_names:
         records, validation = cut_validation(splits[name], cfg.DATASETS.VAL_PHOTOS)
         data.training += records if training else []
@@ -55,8 +55,11 @@ def _check_files(records: list[Record]) -> None:
                 )
 
 
-def register_demo(root: Path) -> None:
-    """Register demo_train and demo_test, drawing their scenes if they are not there."""
+def register_demo(cfg: CfgNode) -> None:
+    """If the config names demo_train or demo_test, register them, drawing their scenes if they are not there."""
+    if {"demo_train", "demo_test"}.isdisjoint((*cfg.DATASETS.TRAIN, *cfg.DATASETS.TEST)):
+        return
+    root = Path(cfg.DATASETS.DEMO_ROOT)
     root.mkdir(parents=True, exist_ok=True)
     with FileLock(root / ".lock"):
         if not (root / "psg" / "psg.json").is_file():

@@ -32,18 +32,13 @@ logger = logging.getLogger(__name__)
 
 
 def main(argv: Sequence[str] | None = None) -> None:
-    args = argument_parser().parse_args(argv)
     with exit_on_mistake():
-        cfg = configure(args)
-        launch(
-            run,
-            (cfg, args),
-            device=cfg.MODEL.DEVICE,
-            processes=args.num_gpus,
-            machines=args.num_machines,
-            machine=args.machine_rank,
-            url=args.dist_url,
-        )
+        start(argument_parser().parse_args(argv))
+
+
+def start(args: argparse.Namespace) -> None:
+    cfg = configure(args)
+    launch(run, cfg, args)
 
 
 def run(cfg: CfgNode, args: argparse.Namespace) -> None:
@@ -90,7 +85,7 @@ def run(cfg: CfgNode, args: argparse.Namespace) -> None:
 
 def evaluate(cfg: CfgNode, model: MaskModel, data: RunData, final: bool) -> dict[str, float]:
     """Score and report each split. Where there is a validation split, the test split waits for the end."""
-    figures = {}
+    figures: dict[str, float] = {}
     for name, split in ((data.validation | data.test) if final else (data.validation or data.test)).items():
         evaluator = SceneGraphEvaluator(split, Path(cfg.OUTPUT_DIR, "inference", name))
         evaluator.reset()

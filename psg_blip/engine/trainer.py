@@ -85,7 +85,7 @@ class Trainer(TrainerBase):
             ):
                 with mixed_precision(self.model.device, self.cfg.SOLVER.AMP.ENABLED):
                     losses = self.parallel(batch[start : start + size], counts)
-                sum(losses.values()).backward()
+                torch.stack(list(losses.values())).sum().backward()
             totals = {name: loss.detach() + totals.get(name, 0) for name, loss in losses.items()}
         return totals
 

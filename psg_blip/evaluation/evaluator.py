@@ -3,6 +3,7 @@
 import tempfile
 from dataclasses import replace
 from pathlib import Path
+from typing import IO
 
 from detectron2.evaluation import DatasetEvaluator
 from detectron2.utils import comm
@@ -28,9 +29,10 @@ class SceneGraphEvaluator(DatasetEvaluator):
         self.scorer = Scorer(self.split.vocabulary)
         self.partial = self.path.with_suffix(".jsonl.partial")
         # Machines may share no disk, so the other processes keep their lines until the end, then send them.
-        self.lines = (
-            self.partial.open("w+b") if comm.is_main_process() else tempfile.TemporaryFile(dir=self.path.parent)
-        )
+        self.lines = self.partial.open("w+b") if comm.is_main_process() else self._scratch_file()
+
+    def _scratch_file(self) -> IO[bytes]:
+        return tempfile.TemporaryFile(dir=self.path.parent)
 
     def process(self, inputs: list[Record], outputs: list[Record]) -> None:
         for sample, output in zip(inputs, outputs, strict=True):
@@ -50,8 +52,7 @@ class SceneGraphEvaluator(DatasetEvaluator):
         self.partial.replace(self.path)
         for other in scorers[1:]:
             scorers[0].merge(other)
-        scores = scorers[0].scores(len(self.split.listed))
-        return scores | {"images_missing": 0}
+        return scorers[0].scores(len(self.split.listed))
 
     def _send_lines(self, rank: int) -> None:
         sending = comm.get_rank() == rank

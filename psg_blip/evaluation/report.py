@@ -7,7 +7,7 @@ from .scorer import PROTOCOLS, Scores
 
 
 def format_scores(scores: Scores) -> str:
-    summary = f"{scores['images']} images scored, of {scores['images_listed']} listed (the rest have no relation or no record)."
+    summary = f"{scores['images']} images scored (those with relations), of {scores['images_listed']} listed."
     if scores["images_missing"]:
         summary += f" {scores['images_missing']} of them have no prediction, and score 0."
     summary += f" mR is over the {scores['predicates']} predicates that occur. All figures are in percent."

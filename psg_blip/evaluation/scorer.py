@@ -30,7 +30,8 @@ class Scorer:
         self.quality.add(prediction, truth, overlap)
         self.recalls["single_mask"].add(*single_mask_ranks(prediction, truth, overlap))
         if prediction.unmerged is not None:
-            prediction, overlap = prediction.unmerged, Overlap.of(prediction.unmerged.masks.run_lengths(), true_masks)
+            prediction = prediction.unmerged
+            overlap = Overlap.of(prediction.masks.run_lengths(), true_masks)
         self.recalls["openpsg"].add(*openpsg_ranks(prediction, truth, overlap))
 
     def merge(self, other: "Scorer") -> None:
@@ -38,8 +39,8 @@ class Scorer:
         for protocol, recall in self.recalls.items():
             recall.merge(other.recalls[protocol])
 
-    def scores(self, listed: int) -> Scores:
-        """In percent. `listed` is the number of images that the annotation file lists for the split."""
+    def scores(self, listed: int, missing: int = 0) -> Scores:
+        """In percent, with the numbers of images that the split lists, and that had no prediction."""
         first = self.recalls[PROTOCOLS[0]]
         per_predicate = {
             self.predicates[index]: {"images": int(first.images[index])}
@@ -49,6 +50,7 @@ class Scorer:
         return {
             "images": int(first.images[-1]),
             "images_listed": listed,
+            "images_missing": missing,
             "predicates": len(first.occurring()),
             **{protocol: recall.scores() for protocol, recall in self.recalls.items()},
             "panoptic": self.quality.scores(),
@@ -73,4 +75,4 @@ def score_file(path: str | Path, split: Split) -> Scores:
     for record in waiting.values():
         truth = true_graph(record, split.vocabulary)
         scorer.add(SceneGraph(split.vocabulary, np.zeros(0), RunLengths([], truth.masks.size), np.zeros(0)), truth)
-    return scorer.scores(len(split.listed)) | {"images_missing": len(waiting)}
+    return scorer.scores(len(split.listed), len(waiting))

@@ -5,6 +5,7 @@ import re
 import zlib
 from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 
 import torch
 from detectron2.config import CfgNode
@@ -52,7 +53,7 @@ def is_public(own: CfgNode) -> bool:
     """Whether MODEL.BLIP2 names weights that anyone can fetch again: the default addresses, or the hub."""
     if _is_lavis(own.WEIGHTS):
         return own.WEIGHTS == BLIP2_URL and not own.VIT_WEIGHTS
-    return bool(own.WEIGHTS) and not Path(own.WEIGHTS).exists()
+    return bool(re.fullmatch(r"\w[\w.-]*/[\w.-]+", own.WEIGHTS)) and not Path(own.WEIGHTS).exists()
 
 
 def build_blip2(own: CfgNode, needs_text: bool) -> Blip2:
@@ -95,7 +96,7 @@ def _hugging_face_state(own: CfgNode, needs_text: bool) -> tuple[CfgNode, State]
                 f"{own.WEIGHTS} lacks the Q-Former's text weights, which text guidance needs. "
                 "Use Salesforce/blip2-itm-vit-g, or set MODEL.CATQ.GUIDANCE none"
             )
-        model, report = Blip2ForImageTextRetrieval.from_pretrained(
+        loaded: Any = Blip2ForImageTextRetrieval.from_pretrained(
             own.WEIGHTS, dtype=torch.float32, output_loading_info=True
         )
     except (OSError, ValueError) as error:
@@ -107,6 +108,7 @@ def _hugging_face_state(own: CfgNode, needs_text: bool) -> tuple[CfgNode, State]
         "QFORMER": {key: fields["qformer_config"][key] for key in own.QFORMER},
         "TOKENS": config.num_query_tokens,
     }
+    model, report = loaded
     # transformers fills what the file lacks with random numbers.
     return CfgNode(shape), {k: v for k, v in model.state_dict().items() if k not in report["missing_keys"]}
 

@@ -126,7 +126,7 @@ class Criterion(nn.Module):
     def _all_slots_loss(
         self, loss: Softmax, logits: Tensor, labels: Tensor, slots: Tensor, counts: StepCounts
     ) -> Tensor:
-        """A weighted mean over slots, in which unmatched ones take the last label. logits: (B, L, Q, ·). labels: (B, T)."""
+        """A weighted mean over slots; unmatched ones take the last label. logits: (B, L, Q, ·). labels: (B, T)."""
         empty = logits.shape[-1] - 1
         wanted = slots.new_full((*slots.shape[:2], self.slots + 1), empty)
         wanted = wanted.scatter(2, slots, labels[:, None].expand_as(slots))[..., :-1]

@@ -80,7 +80,7 @@ class MaskedDecoder(nn.Module):
 
     @torch.no_grad()
     def attention_masks(self, state: Tensor, mask_features: Tensor) -> Tensor:
-        """(T, B, Q, N): a slot attends within its own mask, or everywhere if that is empty. mask_features: (B, D, N)."""
+        """(T, B, Q, N): a slot attends within its mask, or everywhere if that is empty. mask_features: (B, D, N)."""
         inside = torch.einsum("ebqd,bdn->ebqn", self.mask_head(self.norm(state)[: self.ends]), mask_features) >= 0
         if self.copies > self.ends:  # SOAG: the relation's mask is the union of its subject's and its object's
             union = inside[:1] | inside[1:]

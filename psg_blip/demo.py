@@ -1,0 +1,47 @@
+"""`make demo`: draw scenes, train a small CATQ+ on them, score it on unseen ones, and show its graphs."""
+
+import json
+import os
+from pathlib import Path
+
+from tabulate import tabulate
+
+from .config import CONFIGS
+from .data.annotations import record_photo
+from .data.catalog import load_dataset
+from .engine.datasets import register_demo
+from .engine.run import main as train
+from .engine.settings import load_config
+from .evaluation.prior import score_prior
+from .predictor import Predictor
+from .visualisation import save_picture
+
+SCENES_SHOWN = 6
+LEAST_SCORE_SHOWN = 0.3
+
+
+def run_demo(options: list[str]) -> None:
+    """`options` are KEY VALUE overrides of configs/demo.yaml. A run that was stopped goes on."""
+    config = str(CONFIGS / "demo.yaml")
+    cfg = load_config(config, options)
+    # The model's operations are too small to share among threads, so two processes use two cores better.
+    processes = 2 if (os.cpu_count() or 1) > 1 and cfg.SOLVER.IMS_PER_BATCH % 2 == 0 else 1
+    train(["--config-file", config, "--resume", "--num-gpus", str(processes), "MODEL.DEVICE", "cpu", *options])
+
+    output, name = Path(cfg.OUTPUT_DIR), cfg.DATASETS.TEST[0]
+    register_demo(cfg)
+    test, predictor = load_dataset(name), Predictor(output / "model_final.pth", "cpu")
+    graphs = [(photo, predictor(photo)) for photo in map(record_photo, test.records[:SCENES_SHOWN])]
+    shown = [(photo, graph.select_edges(graph.edge_scores >= LEAST_SCORE_SHOWN)) for photo, graph in graphs]
+    save_picture(output / "graphs.png", shown, columns=2)
+
+    results = {
+        "small CATQ+ (its BLIP-2 is untrained)": json.loads((output / f"metrics_{name}.json").read_text()),
+        "commonest predicate, with true masks": score_prior(load_dataset(cfg.DATASETS.TRAIN[0]), test),
+    }
+    rows = [
+        [method, scores["single_mask"]["R@20"], scores["single_mask"]["mR@20"], scores["panoptic"]["PQ"]]
+        for method, scores in results.items()
+    ]
+    print(tabulate(rows, [f"{name}, single_mask", "R@20", "mR@20", "PQ"], floatfmt=".1f"))
+    print(f"\nPredicted graphs: {output / 'graphs.png'}")

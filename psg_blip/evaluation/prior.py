@@ -1,0 +1,40 @@
+"""The class-pair frequency prior: what counting alone scores, given the true masks and classes."""
+
+import numpy as np
+
+from ..data.annotations import Record, Split, true_graph
+from ..structures import SceneGraph, Vocabulary
+from .scorer import Scorer, Scores
+
+
+class FrequencyPrior:
+    """Gives each ordered pair of segments the commonest predicate of its classes.
+
+    Pairs are ranked by how often such a pair had that predicate in training, unrelated pairs counted too.
+    """
+
+    def __init__(self, records: list[Record], vocabulary: Vocabulary) -> None:
+        classes = len(vocabulary.classes)
+        triplets, pairs = np.zeros((classes, classes, len(vocabulary.predicates))), np.zeros((classes, classes))
+        for record in records:
+            labels = np.array([segment["category_id"] for segment in record["segments_info"]])
+            s, o, p = np.array(record["relations"]).T
+            np.add.at(triplets, (labels[s], labels[o], p), 1)
+            present = np.bincount(labels, minlength=classes)
+            pairs += np.outer(present, present) - np.diag(present)
+        self.predicates, self.rates = triplets.argmax(-1), triplets.max(-1) / np.maximum(pairs, 1)
+
+    def __call__(self, truth: SceneGraph) -> SceneGraph:
+        s, o = np.nonzero(~np.eye(len(truth.labels), dtype=bool))
+        pair = truth.labels[s], truth.labels[o]
+        edges, rates = np.column_stack([s, o, self.predicates[pair]]), self.rates[pair]
+        graph = SceneGraph(truth.vocabulary, truth.labels, truth.masks, edges, edge_scores=rates)
+        return graph.select_edges(np.argsort(-rates, kind="stable"))
+
+
+def score_prior(training: Split, test: Split) -> Scores:
+    prior, scorer = FrequencyPrior(training.records, training.vocabulary), Scorer(test.vocabulary)
+    for record in test.records:
+        truth = true_graph(record, test.vocabulary)
+        scorer.add(prior(truth), truth)
+    return scorer.scores(len(test.listed))

@@ -1,0 +1,82 @@
+import json
+import os
+import pickle
+import zlib
+from collections import OrderedDict
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+
+from psg_blip.data.annotations import load_split
+from psg_blip.data.scenes import write_scenes
+from tests.helpers import ROOT, train_net
+
+# The tests run two at a time, and start processes of their own.
+os.environ["OMP_NUM_THREADS"] = "1"
+torch.set_num_threads(1)
+
+
+@pytest.fixture(autouse=True)
+def seeded():
+    torch.manual_seed(0)
+    np.random.seed(0)
+
+
+@pytest.fixture(scope="session")
+def shared():
+    path = Path(os.environ.get("PSG_SHARED", ROOT.parent / "shared")).absolute()
+    if not (path / "reference").is_dir():
+        (pytest.fail if os.environ.get("CI") else pytest.skip)(f"no reference data at {path}; set PSG_SHARED")
+    return path
+
+
+@pytest.fixture(scope="session")
+def coco200(shared):
+    """The annotation file and the image root."""
+    return shared / "data/coco200/psg/psg.json", shared / "data/coco200/coco"
+
+
+@pytest.fixture(scope="session")
+def scenes(tmp_path_factory):
+    """A folder of 8 training and 5 test scenes, in OpenPSG's layout."""
+    root = tmp_path_factory.mktemp("scenes")
+    write_scenes(root, train=8, test=5)
+    return root
+
+
+@pytest.fixture
+def split(scenes):
+    return load_split(scenes / "psg/psg.json", scenes / "coco", "train")
+
+
+@pytest.fixture(scope="session")
+def trained(scenes, tmp_path_factory):
+    """The output folder of a short run of the demo's model."""
+    output = tmp_path_factory.mktemp("trained")
+    options = ["SOLVER.MAX_ITER", 60, "SOLVER.WARMUP_ITERS", 5, "SOLVER.IMS_PER_BATCH", 4]
+    train_net(scenes, output, options=[*options, "MODEL.INFERENCE.RELATION_THRESHOLD", 0.1])
+    return output
+
+
+@pytest.fixture(scope="session")
+def filled(shared):
+    """A published file's tensors, filled as they were for the reference outputs."""
+
+    def fill(layout):
+        arrays = OrderedDict()
+        for key, spec in json.loads((shared / f"reference/{layout}.keys.json").read_text()).items():
+            noise = np.random.RandomState(zlib.crc32(key.encode())).standard_normal(spec["shape"])
+            arrays[key] = np.asarray(spec["mean"] + spec["std"] * noise, np.float32)
+        return arrays
+
+    return fill
+
+
+@pytest.fixture(scope="session")
+def official_file(filled, tmp_path_factory):
+    path = tmp_path_factory.mktemp("official") / "mask2former.pkl"
+    path.write_bytes(pickle.dumps({"model": filled("mask2former_r50"), "__author__": "tests"}))
+    yield path
+    path.unlink()

@@ -1,0 +1,47 @@
+import pytest
+import torch
+
+from psg_blip import PsgError
+from psg_blip.config import CONFIGS
+from psg_blip.engine.settings import argument_parser, configure, load_config
+from psg_blip.engine.solver import Schedule
+from tests.helpers import config
+
+
+def test_the_default_is_the_papers_recipe(tmp_path):
+    cfg = configure(argument_parser().parse_args(["OUTPUT_DIR", str(tmp_path)]))
+    schedule = Schedule(cfg.SOLVER, 45697)
+    assert schedule.steps == 114243 and cfg.MODEL.META_ARCHITECTURE == "CATQ" and cfg.MODEL.BLIP2.ENABLED
+    assert schedule.rates(0) == schedule.rates(85682) == pytest.approx((1e-4, 1e-5))
+    assert schedule.rates(85683) == pytest.approx((1e-5, 1e-6))
+
+
+def test_overrides_of_the_schedule():
+    assert Schedule(config("SOLVER.EPOCHS", 2, file="catq_R50.yaml").SOLVER, 100).steps == 25
+    short = Schedule(config("SOLVER.MAX_ITER", 40, file="catq_R50.yaml").SOLVER, 100)
+    assert [short.rates(step)[0] for step in (29, 30)] == pytest.approx([1e-4, 1e-5])
+
+
+def test_every_shipped_config_loads_and_has_its_own_folder():
+    folders = [load_config(path, []).OUTPUT_DIR for path in CONFIGS.rglob("*.yaml")]
+    assert len(set(folders)) == len(folders) > 15
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ("SOLVER.BASE_RL 1", "no config key SOLVER.BASE_RL"),
+        ("SOLVER.MAX_ITER many", "SOLVER.MAX_ITER takes a value like"),
+        ("SOLVER.MAX_ITER 5 --resume", "KEY VALUE pairs"),
+        ("--config-file nowhere.yaml", "no config file"),
+        ("--num-gpus 3 MODEL.DEVICE cpu", "does not divide among 3"),
+        (f"--eval-only --num-gpus {2 + torch.cuda.device_count()} MODEL.WEIGHTS ''", "add MODEL.DEVICE cpu"),
+        ("--eval-only", "needs MODEL.WEIGHTS"),
+        ("--eval-only MODEL.WEIGHTS nowhere.pth", "no file of weights"),
+        ("--num-machines 2", "--dist-url"),
+    ],
+)
+def test_mistakes_show_at_the_start(arguments, message, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    with pytest.raises(PsgError, match=message):
+        configure(argument_parser().parse_args([word.strip("'") for word in arguments.split()]))

@@ -1,0 +1,85 @@
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import torch
+
+from psg_blip.graph_file import encode_graph
+from psg_blip.precision import mixed_precision
+from tests.helpers import samples, small_model, stir
+
+KEEP_ALL = "MODEL.INFERENCE.RELATION_THRESHOLD", 0, "MODEL.INFERENCE.OBJECT_THRESHOLD", 0
+MODELS = pytest.mark.parametrize("name", ["CATQ", "Mask2Former"])
+
+
+@pytest.fixture
+def made(split):
+    def make(*options):
+        cfg, model = small_model(
+            *KEEP_ALL, "MODEL.INFERENCE.OVERLAP_THRESHOLD", 0, *options, vocabulary=split.vocabulary
+        )
+        return stir(model), samples(cfg, split.records[:3])
+
+    return make
+
+
+def lines(outputs):
+    return [encode_graph(output["graph"], "", "") for output in outputs]
+
+
+class Untouchable:
+    def __getattribute__(self, name):
+        raise AssertionError("inference read the truth")
+
+
+def test_inference_never_reads_the_true_triplets(made):
+    model, batch = made()
+    model.guidance.targets = None
+    bare = model.eval()([{"image": sample["image"]} for sample in batch])
+    assert len(bare[0]["graph"].unmerged.edges)
+    assert lines(model([sample | {"graph": Untouchable(), "relations": Untouchable()} for sample in batch])) == lines(
+        bare
+    )
+
+
+@MODELS
+def test_a_prediction_does_not_depend_on_its_batch(made, name):
+    model, batch = made("MODEL.META_ARCHITECTURE", name)
+    batch[1]["image"] = batch[1]["image"][:, :25, :47]
+    batch[2] |= {"height": 100, "width": 101}
+    for sample, together in zip(batch, model.eval()(batch), strict=True):
+        alone, (pixels, segments) = model([sample])[0], together["panoptic_seg"]
+        assert torch.equal(alone["panoptic_seg"][0], pixels) and segments
+        assert np.array_equal(alone["graph"].edges, together["graph"].edges)
+        assert set(pixels.unique().tolist()) - {0} == {segment["id"] for segment in segments}
+    assert pixels.shape == (100, 101)
+
+
+@MODELS
+@pytest.mark.parametrize("case", ["no relation", "no segment", "more targets than slots", "two sizes"])
+def test_odd_batches_reach_every_parameter(made, name, case):
+    model, batch = made("MODEL.META_ARCHITECTURE", name, "MODEL.DECODER.SLOTS", 3 if "slots" in case else 16)
+    graph = batch[0]["graph"]
+    if case == "two sizes":
+        masks = replace(graph.masks, pixels=graph.masks.pixels[:30])
+        batch[0] |= {"image": batch[0]["image"][:, :30], "graph": replace(graph, masks=masks)}
+    elif case.startswith("no"):
+        graph = graph.select_edges(slice(0)) if case == "no relation" else graph.select_nodes([])
+        batch = [batch[0] | {"graph": graph}]
+    loss = sum(model(batch).values())
+    loss.backward()
+    assert loss.isfinite() and all(p.grad.isfinite().all() for p in model.parameters() if p.requires_grad)
+
+
+@MODELS
+def test_bf16_stays_near_fp32(made, name, monkeypatch):
+    monkeypatch.setattr("psg_blip.precision.has_bf16", lambda device: True)
+    model, batch = made("MODEL.META_ARCHITECTURE", name, "MODEL.LOSS.SEESAW.ENABLED", True)
+    counts = model.count(batch)
+    exact = model(batch, counts)
+    with mixed_precision(model.device, True):
+        rough = model(batch, counts)
+        assert len(model.eval()(batch)[0]["graph"].labels)
+    sum(rough.values()).backward()
+    assert rough["loss_dice"] != exact["loss_dice"]
+    torch.testing.assert_close(rough, exact, rtol=0.05, atol=0)

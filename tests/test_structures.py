@@ -1,0 +1,34 @@
+import numpy as np
+import pytest
+from pycocotools import mask as coco
+
+from psg_blip.masks import IdMap, decode_counts
+from tests.helpers import graph_of, strips
+
+
+def test_selecting_nodes_renumbers_edges():
+    edges = [(0, 1, 0), (2, 0, 1), (2, 2, 2), (1, 2, 0)]
+    graph = graph_of([0, 1, 0], strips((0, 1), (1, 3), (3, 6)), edges, edge_scores=[0.9, 0.8, 0.7, 0.6])
+    assert str(graph).splitlines()[:2] == ["cat 1 on dog", "cat 2 near cat 1"]
+    picked = graph.select_nodes([2, 0])
+    assert picked.edges.tolist() == [[0, 1, 1], [0, 0, 2]] and picked.edge_scores.tolist() == [0.8, 0.7]
+    assert picked.masks.areas().tolist() == [3, 1]
+    assert graph.select_nodes(np.array([False, True, True])).edges.tolist() == [[1, 1, 2], [0, 1, 0]]
+
+
+@pytest.mark.parametrize("shape", [(1, 1), (1, 9), (13, 7), (300, 200)])
+def test_run_lengths_against_pycocotools_and_dense_masks(shape):
+    pixels = np.random.randint(0, 4, shape, np.int32)
+    pixels[:, shape[1] // 4 : shape[1] // 2] = 1
+    ids = np.array([3, 1, 7, 2])
+    dense, masks = pixels == ids[:, None, None], IdMap(pixels, ids).run_lengths()
+    assert masks.rles == [coco.encode(np.asfortranarray(mask)) for mask in dense] and masks.disjoint()
+    assert all(np.array_equal(masks.dense(i), dense[i]) for i in range(4))
+    others = np.random.rand(3, *shape) < 0.5
+    assert np.array_equal(masks.intersections(graph_of([0] * 3, others).masks), (dense[:, None] & others).sum((2, 3)))
+
+
+@pytest.mark.parametrize("text", [b"", b"5o", b"5 5", b"5~", b"5O", b"oooooooo1"])
+def test_malformed_counts_are_refused(text):
+    with pytest.raises(ValueError):
+        decode_counts(text)
