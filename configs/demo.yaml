@@ -11,6 +11,7 @@ MODEL:
   DECODER: {SLOTS: 16, LAYERS: 3, HEADS: 4, FFN_DIM: 128}
   CATQ:
     VISUAL_LAYERS: 1
+    GUIDANCE_WEIGHT: 1.0  # a random BLIP-2 has little to teach
   BLIP2:
     WEIGHTS: ""
     TOKENS: 4
@@ -24,6 +25,8 @@ MODEL:
     CLASS_WEIGHT: 1.0
     PREDICATE_WEIGHT: 2.0
     BCE_WEIGHT: 10.0
+  INFERENCE:
+    OVERLAP_THRESHOLD: 0.5
 DATASETS:
   TRAIN: [demo_train]
   TEST: [demo_test]

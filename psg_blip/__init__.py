@@ -10,6 +10,7 @@ if find_spec("detectron2") is None:
 
 from detectron2.utils.file_io import PathManager
 
+from .checkpoint import Weights
 from .config import add_psg_config
 from .data.catalog import register_openpsg, register_psg
 from .errors import PsgError
@@ -17,7 +18,17 @@ from .modeling import CATQ, Mask2Former
 from .predictor import Predictor
 from .structures import SceneGraph, Vocabulary
 
-__all__ = ["CATQ", "Mask2Former", "Predictor", "PsgError", "SceneGraph", "Vocabulary", "add_psg_config", "register_psg"]
+__all__ = [
+    "CATQ",
+    "Mask2Former",
+    "Predictor",
+    "PsgError",
+    "SceneGraph",
+    "Vocabulary",
+    "Weights",
+    "add_psg_config",
+    "register_psg",
+]
 
 PathManager.set_logging(False)  # iopath 0.1.9's telemetry prints a traceback when the first file is opened
 register_openpsg()

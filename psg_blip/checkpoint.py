@@ -2,7 +2,7 @@
 
 import logging
 import os
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
@@ -73,6 +73,8 @@ class Weights:
 
     def give_architecture(self, cfg: CfgNode) -> None:
         """Set the config's MODEL and INPUT to those that the checkpoint was trained with."""
+        if self.config is None and cfg.MODEL.META_ARCHITECTURE == "CATQ":
+            raise PsgError(f"{self.source} holds no trained CATQ. To score a Mask2Former, use mask2former_R50.yaml")
         if self.config is not None:
             device = cfg.MODEL.DEVICE
             _copy_known(self.config.MODEL, cfg.MODEL)
@@ -95,10 +97,8 @@ class Weights:
     def restore(self, model: MaskModel, cfg: CfgNode) -> None:
         """Load every tensor of the model, to score it or to resume."""
         theirs = self.vocabulary
-        if not isinstance(model, CATQ):
-            theirs = Vocabulary(theirs.things, theirs.stuff, model.vocabulary.predicates)
-        elif self.config is None:
-            raise PsgError(f"{self.source} holds no trained CATQ. To score a Mask2Former, use mask2former_R50.yaml")
+        if not any(key.startswith("predicate_head.") for key in self.state):
+            theirs = replace(theirs, predicates=model.vocabulary.predicates)
         if difference := theirs.difference(model.vocabulary):
             raise PsgError(f"{self.source} was trained on another vocabulary than the dataset's: {difference}")
         leave = ("blip2.",) if cfg.MODEL.BLIP2.WEIGHTS and not self.holds_blip2 else ()

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from .data.annotations import AnnotationFile, decode_file, load_split
+from .data.catalog import cut_validation
 from .data.check import dataset_errors
 from .engine.run import start
 from .engine.settings import argument_parser
@@ -28,7 +29,8 @@ def _predict(args: argparse.Namespace) -> None:
 def _score(args: argparse.Namespace) -> None:
     if args.json and args.json.resolve() in (args.predictions.resolve(), args.annotations.resolve()):
         raise PsgError(f"--json {args.json} would overwrite an input")
-    scores = score_file(args.predictions, load_split(args.annotations, args.image_root, args.split))
+    split = load_split(args.annotations, args.image_root, "train" if args.val_photos else args.split)
+    scores = score_file(args.predictions, cut_validation(split, args.val_photos)[1] if args.val_photos else split)
     print(format_scores(scores))
     if args.json:
         args.json.parent.mkdir(parents=True, exist_ok=True)
@@ -60,6 +62,7 @@ def _parser() -> argparse.ArgumentParser:
     score.add_argument("--annotations", type=Path, required=True, help="a file in OpenPSG's format")
     score.add_argument("--image-root", **image_root)  # type: ignore[arg-type]
     score.add_argument("--split", choices=["test", "train"], default="test")
+    score.add_argument("--val-photos", type=int, metavar="N", help="score the split of DATASETS.VAL_PHOTOS N instead")
     score.add_argument("--json", type=Path, metavar="OUT", help="also write the scores here")
     score.set_defaults(command=_score)
 

@@ -4,6 +4,7 @@ import json
 import os
 from pathlib import Path
 
+import torch
 from tabulate import tabulate
 
 from .config import CONFIGS
@@ -25,7 +26,8 @@ def run_demo(options: list[str]) -> None:
     config = str(CONFIGS / "demo.yaml")
     cfg = load_config(config, options)
     # The model's operations are too small to share among threads, so two processes use two cores better.
-    processes = 2 if (os.cpu_count() or 1) > 1 and cfg.SOLVER.IMS_PER_BATCH % 2 == 0 else 1
+    processes = 2 if torch.get_num_threads() > 1 and cfg.SOLVER.IMS_PER_BATCH % 2 == 0 else 1
+    os.environ.setdefault("OMP_NUM_THREADS", "1")
     train(["--config-file", config, "--resume", "--num-gpus", str(processes), "MODEL.DEVICE", "cpu", *options])
 
     output, name = Path(cfg.OUTPUT_DIR), cfg.DATASETS.TEST[0]

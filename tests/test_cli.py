@@ -28,7 +28,7 @@ def test_predictor_gives_the_evaluations_graph_from_each_kind_of_input(trained, 
     predictor, path = Predictor(trained / "model_final.pth", "cpu"), scenes / "coco/images/test0.png"
     expected = (trained / "inference/demo_test/graphs.jsonl").read_bytes().splitlines(keepends=True)[0]
     for image in (path, str(path), PIL.Image.open(path), np.asarray(PIL.Image.open(path))):
-        assert encode_graph(predictor(image), "test0", str(path)) == expected
+        assert encode_graph(predictor(image), "test0", "images/test0.png") == expected
     with pytest.raises(PsgError, match="uint8 RGB"):
         predictor(np.zeros((8, 8, 3)))
 

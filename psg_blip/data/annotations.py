@@ -60,6 +60,7 @@ class Split:
     vocabulary: Vocabulary
     records: list[Record]  # only the images with relations: no other is trained on or scored
     listed: set[str]  # the ids that the file puts in this split, whether it holds them or not
+    image_root: Path
 
 
 def decode_file[T: Names](path: str | Path, schema: type[T]) -> T:
@@ -107,7 +108,8 @@ def load_split(annotation_file: str | Path, image_root: str | Path, split: str) 
     images = [image for image in file.data if image.relations and str(image.image_id) in listed]
     if not images:
         raise PsgError(f"{annotation_file} has no {split} image with a relation; test_image_ids lists the test images")
-    return Split(file.vocabulary, [to_record(image, Path(image_root), file.vocabulary) for image in images], listed)
+    root, vocabulary = Path(image_root), file.vocabulary
+    return Split(vocabulary, [to_record(image, root, vocabulary) for image in images], listed, root)
 
 
 def to_record(image: Image, root: Path, vocabulary: Vocabulary) -> Record:
@@ -161,7 +163,7 @@ def true_graph(record: Record, vocabulary: Vocabulary, masks: IdMap | None = Non
 
 
 def _of_stated_size(image: np.ndarray, record: Record, key: str) -> np.ndarray:
-    if "height" in record and image.shape[:2] != (record["height"], record["width"]):
+    if image.shape[:2] != (record["height"], record["width"]):
         raise PsgError(
             f"{record[key]} is {image.shape[1]}×{image.shape[0]}, "
             f"but the record of image_id {record['image_id']!r} says {record['width']}×{record['height']}"

@@ -3,6 +3,7 @@
 import colorsys
 import hashlib
 import os
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -124,4 +125,4 @@ def cut_validation(split: Split, photos: int) -> tuple[list[Record], Split]:
     held = set(sorted(paths, key=lambda path: (hashlib.sha256(Path(path).name.encode()).digest(), path))[:photos])
     validation = [record for record in split.records if record["file_name"] in held]
     training = [record for record in split.records if record["file_name"] not in held]
-    return training, Split(split.vocabulary, validation, {record["image_id"] for record in validation})
+    return training, replace(split, records=validation, listed={record["image_id"] for record in validation})

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from functools import lru_cache
 
+import cv2
 import numpy as np
 import torch
 from detectron2.config import CfgNode
@@ -18,6 +19,10 @@ from .mapper import InferenceMapper, TrainingMapper
 @lru_cache(maxsize=2)
 def _shuffled(size: int, seed: int, epoch: int) -> np.ndarray:
     return np.random.default_rng([seed, 0, epoch]).permutation(size)
+
+
+def _single_threaded(worker: int) -> None:
+    cv2.setNumThreads(0)
 
 
 class Samples(Dataset):
@@ -50,7 +55,8 @@ class Batches:
             collate_fn=list,
             num_workers=min(cfg.DATALOADER.NUM_WORKERS, len(batches)),
             pin_memory=cfg.MODEL.DEVICE != "cpu",
-            generator=torch.Generator(),
+            generator=torch.Generator(),  # so that starting a loader draws nothing from the global one
+            worker_init_fn=_single_threaded,
         )
 
     def __len__(self) -> int:

@@ -92,8 +92,7 @@ class TrainingMapper:
         graph = true_graph(record, self.vocabulary, masks).select_nodes(np.isin(masks.ids, masks.painted_ids()))
         graph = graph.select_edges(rng.permutation(len(graph.edges))).one_edge_per_pair()
         return {
-            "image_id": record["image_id"],
-            "file_name": record["file_name"],
+            **{key: record[key] for key in ("image_id", "file_name", "height", "width")},
             "image": _tensor(photo),
             "graph": graph,
             "seed": int(rng.integers(2**31)),

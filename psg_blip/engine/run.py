@@ -10,6 +10,7 @@ from pathlib import Path
 import torch
 from detectron2.config import CfgNode
 from detectron2.evaluation import inference_context
+from detectron2.evaluation.testing import flatten_results_dict
 from detectron2.modeling import build_model
 from detectron2.utils import comm
 from detectron2.utils.env import seed_all_rng
@@ -93,9 +94,8 @@ def evaluate(cfg: CfgNode, model: MaskModel, data: RunData, final: bool) -> dict
         with inference_context(model), torch.no_grad(), mixed_precision(model.device, cfg.TEST.AMP):
             for batch in batches:
                 evaluator.process(batch, model(batch))
-        if scores := evaluator.evaluate():
-            Path(cfg.OUTPUT_DIR, f"metrics_{name}.json").write_text(json.dumps(scores, indent=1))
-            logger.info(f"Scores on {name}:\n\n{format_scores(scores)}\n")
-            for group in ("openpsg", "single_mask", "panoptic"):
-                figures |= {f"{name}/{group}/{k}": value for k, value in scores[group].items() if value is not None}
+        if headline := evaluator.evaluate():
+            Path(cfg.OUTPUT_DIR, f"metrics_{name}.json").write_text(json.dumps(evaluator.scores, indent=1))
+            logger.info(f"Scores on {name}:\n\n{format_scores(evaluator.scores)}\n")
+            figures |= flatten_results_dict({name: headline})
     return figures

@@ -1,5 +1,6 @@
 """The scorer as a detectron2 evaluator."""
 
+import os
 import tempfile
 from dataclasses import replace
 from pathlib import Path
@@ -11,7 +12,7 @@ from detectron2.utils import comm
 from ..data.annotations import Record, Split, true_graph
 from ..data.catalog import load_dataset
 from ..graph_file import encode_graph
-from .scorer import Scorer, Scores
+from .scorer import PROTOCOLS, Scorer
 
 CHUNK_BYTES = 2**23
 
@@ -39,10 +40,11 @@ class SceneGraphEvaluator(DatasetEvaluator):
             record = self.records[sample["image_id"]]
             graph = replace(output["graph"], masks=output["graph"].masks.run_lengths())
             self.scorer.add(graph, true_graph(record, self.split.vocabulary))
-            self.lines.write(encode_graph(graph, record["image_id"], record["file_name"]))
+            file_name = os.path.relpath(record["file_name"], self.split.image_root)
+            self.lines.write(encode_graph(graph, record["image_id"], file_name))
 
-    def evaluate(self) -> Scores:
-        """The scores, on the main process; an empty dict on the others."""
+    def evaluate(self) -> dict[str, dict[str, float]]:
+        """The headline scores, as detectron2's hooks take them, on the main process. `self.scores` has them all."""
         with self.lines:
             for rank in range(1, comm.get_world_size()):
                 self._send_lines(rank)
@@ -52,7 +54,11 @@ class SceneGraphEvaluator(DatasetEvaluator):
         self.partial.replace(self.path)
         for other in scorers[1:]:
             scorers[0].merge(other)
-        return scorers[0].scores(len(self.split.listed))
+        self.scores = scorers[0].scores(len(self.split.listed))
+        return {
+            group: {name: value for name, value in self.scores[group].items() if value is not None}
+            for group in (*PROTOCOLS, "panoptic")
+        }
 
     def _send_lines(self, rank: int) -> None:
         sending = comm.get_rank() == rank

@@ -56,11 +56,17 @@ class Blip2(nn.Module):
         count, mask = inputs.shape[1], None
         if text is not None:
             assert self.embeddings is not None
-            inputs, mask = self.embeddings(text, query_embeds=inputs), F.pad(text != 0, (count, 0), value=True)
+            inputs, mask = self.embeddings(text, query_embeds=inputs), _padding_mask(F.pad(text, (count, 0), value=1))
         output = self.qformer(inputs, query_length=count, attention_mask=mask, encoder_hidden_states=patches)
         return output.last_hidden_state[:, :count]
 
     def read(self, text: Tensor) -> Tensor:
         """(sentences, W): the first token of each row of ids, with no image."""
         assert self.embeddings is not None
-        return self.qformer(self.embeddings(text), query_length=0, attention_mask=text != 0).last_hidden_state[:, 0]
+        output = self.qformer(self.embeddings(text), query_length=0, attention_mask=_padding_mask(text))
+        return output.last_hidden_state[:, 0]
+
+
+def _padding_mask(ids: Tensor) -> Tensor:
+    """Ready to add to attention scores. Given a 2-D mask, transformers would wait for the device to inspect it."""
+    return torch.where(ids == 0, -torch.inf, 0.0)[:, None, None]

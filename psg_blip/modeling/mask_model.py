@@ -45,6 +45,7 @@ class MaskModel(nn.Module, ABC):
         self.backbone, self.pixel_decoder, self.decoder, self.criterion = backbone, pixel_decoder, decoder, criterion
         self.pixel_mean = nn.Buffer(torch.tensor(pixel_mean)[:, None, None], persistent=False)
         self.pixel_std = nn.Buffer(torch.tensor(pixel_std)[:, None, None], persistent=False)
+        self.register_load_state_dict_pre_hook(_refuse_official_names)
 
     @staticmethod
     def shared_parts(cfg: CfgNode, triplets: bool) -> dict[str, Any]:
@@ -131,6 +132,12 @@ class MaskModel(nn.Module, ABC):
     @abstractmethod
     def postprocess(self, predictions: Predictions, index: int, frame: Frame) -> SceneGraph:
         """The graph of the batch's image `index`."""
+
+
+def _refuse_official_names(model: nn.Module, state: dict[str, Tensor], *_: Any) -> None:
+    """detectron2's checkpointer would load the backbone alone from the official file, and only warn."""
+    if any(key.startswith("sem_seg_head.") for key in state):
+        raise PsgError("load the official Mask2Former file with psg_blip.Weights(path).initialise(model, cfg)")
 
 
 def _panoptic_seg(graph: SceneGraph) -> tuple[Tensor, list[Record]]:

@@ -7,6 +7,7 @@ from detectron2.utils.events import EventStorage
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 from psg_blip import PsgError
+from psg_blip.cli import main
 from psg_blip.engine.trainer import Trainer
 from tests.helpers import ROOT, python, small_model, stored, train_net
 
@@ -53,6 +54,10 @@ def test_validation_periodic_evaluation_and_resuming(scenes, tmp_path):
     log = train_net(scenes, tmp_path / "whole", options=options).stdout
     assert (log.count("Scores on demo_train_val"), log.count("Scores on demo_test")) == (2, 1)
     assert json.loads((tmp_path / "whole/metrics_demo_train_val.json").read_text())["images"] == 3
+    score = ["score", tmp_path / "whole/inference/demo_train_val/graphs.jsonl", "--val-photos", 3]
+    score += ["--annotations", scenes / "psg/psg.json", "--image-root", scenes / "coco", "--json", tmp_path / "again"]
+    main([str(word) for word in score])
+    assert (tmp_path / "again").read_text() == (tmp_path / "whole/metrics_demo_train_val.json").read_text()
 
     (tmp_path / "broken").mkdir()
     shutil.copy(tmp_path / "whole/model_0000001.pth", tmp_path / "broken")

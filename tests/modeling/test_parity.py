@@ -90,6 +90,10 @@ def test_official_file_variants_and_misfits(filled, openpsg_words, tmp_path, cap
         weights.restore(model, cfg)
     with pytest.raises(PsgError, match="STRIDE_IN_1X1"):
         weights.initialise(model, config("MODEL.RESNETS.STRIDE_IN_1X1", True, file="mask2former_R50.yaml"))
+    with pytest.raises(PsgError, match="holds no trained CATQ"):
+        weights.give_architecture(config(file="catq_R50.yaml"))
+    with pytest.raises(PsgError, match="psg_blip.Weights"):
+        model.load_state_dict(weights.state, strict=False)
     del weights.state["sem_seg_head.predictor.transformer_ffn_layers.8.norm.bias"]
     with pytest.raises(PsgError, match="lacks decoder.layers.8.ffn_norm.bias"):
         weights.initialise(model, cfg)
