@@ -132,7 +132,7 @@ def _for_three_decoders(state: State, wanted: State, shift_objects: bool) -> Sta
         key: torch.cat([value] * len(wanted[key])) if key.startswith("decoder.") and key in wanted else value
         for key, value in state.items()
     }
-    # Equal decoders would make every slot a self-loop, and the matcher could not tell (a, b) from (b, a).
+    # Unshifted, every slot starts as a self-loop, until the two decoders' different targets draw them apart.
     for key in {"decoder.queries", "decoder.positions"} & state.keys() if shift_objects else ():
         state[key][1] = state[key][1].roll(1, 0)
     logger.info("The subject, object and relation decoders each start from the file's decoder")

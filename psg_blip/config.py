@@ -57,8 +57,8 @@ def _add_model(model: CfgNode) -> None:
     model.CATQ = CfgNode()
     model.CATQ.SOAG = True
     model.CATQ.FUSION_LAYERS = 1
-    # When starting from a Mask2Former, give each slot's object another query than its subject.
-    model.CATQ.SHIFT_OBJECT_SLOTS = True
+    # When starting from a Mask2Former, give each slot's object another query than its subject (docs/results.md).
+    model.CATQ.SHIFT_OBJECT_SLOTS = False
     # The Relation Visual Decoder. PROMPT is "relation", "mean" or "concat" (the paper's table 4).
     model.CATQ.VISUAL_LAYERS = 2
     model.CATQ.PROMPT = "relation"

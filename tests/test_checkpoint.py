@@ -66,12 +66,13 @@ def test_another_vocabulary_gets_new_heads(saved, caplog, change, heads, message
     assert message in caplog.text
 
 
-def test_catq_starts_from_our_own_mask2former(saved):
+@pytest.mark.parametrize("shift", [False, True])
+def test_catq_starts_from_our_own_mask2former(saved, shift):
     segmenter, weights = saved("MODEL.META_ARCHITECTURE", "Mask2Former")
-    cfg, model = small_model()
+    cfg, model = small_model("MODEL.CATQ.SHIFT_OBJECT_SLOTS", shift)
     weights.initialise(model, cfg)
     images = [torch.randint(256, (3, 64, 64))]
     expected, masks = (m.eval().predict(images)[0].mask_logits(0) for m in (segmenter, model))
-    torch.testing.assert_close(masks, torch.cat([expected, expected.roll(1, 0)]), atol=1e-3, rtol=0)
+    torch.testing.assert_close(masks, torch.cat([expected, expected.roll(int(shift), 0)]), atol=1e-3, rtol=0)
     with pytest.raises(PsgError, match="does not fit CATQ"):
         weights.restore(model, cfg)

@@ -1,5 +1,6 @@
 """Data loaders whose output does not depend on the number of processes or workers."""
 
+import os
 from collections.abc import Iterator
 from functools import lru_cache
 
@@ -53,7 +54,7 @@ class Batches:
             samples,
             batch_sampler=batches,  # type: ignore[arg-type]
             collate_fn=list,
-            num_workers=min(cfg.DATALOADER.NUM_WORKERS, len(batches)),
+            num_workers=min(cfg.DATALOADER.NUM_WORKERS, len(batches), os.cpu_count() or 1),
             pin_memory=cfg.MODEL.DEVICE != "cpu",
             generator=torch.Generator(),  # so that starting a loader draws nothing from the global one
             worker_init_fn=_single_threaded,

@@ -67,11 +67,11 @@ def test_each_of_catqs_decoders_starts_as_the_files(shared, official_file, openp
                 ours = torch.cat([getattr(module, field) for module in modules], dim=1)
                 assert np.array_equal(ours, np.stack([arrays[prefix + field]] * 3))
 
-    # So the subjects are Mask2Former's segments, and the objects are the same, one slot on.
+    # So subjects and objects both start as Mask2Former's segments.
     reference = np.load(shared / "reference/mask2former_r50.npz")
     predictions, _ = model.predict([torch.from_numpy(reference["image"])])
     close(predictions.class_logits[0, 0, 0], reference["class_logits"][:, :-1])
-    close(predictions.class_logits[0, 0, 1].roll(-1, 0), reference["class_logits"][:, :-1])
+    close(predictions.class_logits[0, 0, 1], reference["class_logits"][:, :-1])
     close(predictions.mask_logits(0)[:100:5], reference["mask_logits_every5"])
 
 
