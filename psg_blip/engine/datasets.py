@@ -60,9 +60,11 @@ def register_demo(cfg: CfgNode) -> None:
     if {"demo_train", "demo_test"}.isdisjoint((*cfg.DATASETS.TRAIN, *cfg.DATASETS.TEST)):
         return
     root = Path(cfg.DATASETS.DEMO_ROOT)
-    root.mkdir(parents=True, exist_ok=True)
-    with FileLock(root / ".lock"):
-        if not (root / "psg" / "psg.json").is_file():
-            logger.info(f"Drawing the demo's scenes in {root}")
-            write_scenes(root)
+    drawn = (root / "psg" / "psg.json").is_file
+    if not drawn():
+        logger.info(f"Drawing the demo's scenes in {root}")
+        root.mkdir(parents=True, exist_ok=True)
+        with FileLock(root / ".lock"):  # one process draws, and the others wait
+            if not drawn():
+                write_scenes(root)
     register_root("demo", root)

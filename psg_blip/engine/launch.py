@@ -3,6 +3,7 @@
 import os
 import socket
 import sys
+import warnings
 from argparse import Namespace
 from collections.abc import Callable
 
@@ -52,6 +53,7 @@ def _worker(main: Main, cfg: CfgNode, args: Namespace) -> None:
     # A spawned process would spawn its loader's workers too, each with its own copy of the annotations.
     if sys.platform == "linux":
         mp.set_start_method("fork", force=True)
+    warnings.filterwarnings("ignore", "TypedStorage is deprecated")  # from detectron2 0.6's comm
     with exit_on_mistake():
         main(cfg, args)
     comm.synchronize()

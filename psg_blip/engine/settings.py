@@ -1,12 +1,14 @@
 """From the command line to a run's config, with the mistakes that can be seen before anything starts."""
 
 import argparse
+from contextlib import suppress
 from pathlib import Path
 
 import torch
 import yaml
 from detectron2.config import CfgNode, get_cfg
 from detectron2.engine import default_argument_parser
+from detectron2.evaluation.testing import flatten_results_dict
 
 from ..checkpoint import Weights
 from ..config import CONFIGS, MASK2FORMER_URL, add_psg_config
@@ -35,9 +37,12 @@ def load_config(config_file: str | Path, options: list[str]) -> CfgNode:
     add_psg_config(cfg)
     cfg.MODEL.DEVICE = "auto"
     try:
-        cfg.merge_from_file(str(path), allow_unsafe=False)
-    except (KeyError, ValueError, AssertionError, AttributeError, OSError, yaml.YAMLError) as error:
+        for key, value in flatten_results_dict(CfgNode.load_yaml_with_base(str(path), allow_unsafe=False)).items():
+            _set(cfg, key.replace("/", "."), value)
+    except (PsgError, OSError, UnicodeError, yaml.YAMLError) as error:
         raise PsgError(f"{path}: {error}") from None
+    except (TypeError, AttributeError, AssertionError, RecursionError):
+        raise PsgError(f"{path} must hold config keys and their values, over any _BASE_ file that does too") from None
     _override(cfg, options)
     return cfg
 
@@ -46,20 +51,26 @@ def _override(cfg: CfgNode, options: list[str]) -> None:
     if len(options) % 2 or any(key.startswith("-") for key in options[::2]):
         raise PsgError(f"overrides are KEY VALUE pairs, after all the flags: {' '.join(options)}")
     for key, value in zip(options[::2], options[1::2], strict=True):
-        current = cfg
-        for part in key.split("."):
-            if not isinstance(current, CfgNode) or part not in current:
-                raise PsgError(f"there is no config key {key}")
-            current = current[part]
-        # yacs would refuse "2" for a number with a fraction, and read a folder named "2" as a number.
-        if isinstance(current, float) and value.isdigit():
-            value += ".0"
-        elif isinstance(current, str) and value.isdigit():
-            value = repr(value)
-        try:
-            cfg.merge_from_list([key, value])
-        except ValueError:
-            raise PsgError(f"{key} takes a value like {current!r}, not {value}") from None
+        _set(cfg, key, value)
+
+
+def _set(cfg: CfgNode, key: str, value: object) -> None:
+    current = cfg
+    for part in key.split("."):
+        if not isinstance(current, CfgNode) or part not in current:
+            raise PsgError(f"there is no config key {key}")
+        current = current[part]
+    # yacs would refuse 2 for a number with a fraction, and read a folder named "2" as a number.
+    literal = value
+    if isinstance(current, float) and str(value).isdecimal():
+        literal = f"{value}.0"
+    elif isinstance(current, str) and value is not None:
+        literal = repr(str(value))
+    with suppress(ValueError):
+        if value is not None:
+            cfg.merge_from_list([key, literal])
+            return
+    raise PsgError(f"{key} takes a value like {current!r}, not {value!r}")
 
 
 def configure(args: argparse.Namespace) -> CfgNode:

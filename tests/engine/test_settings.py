@@ -45,3 +45,26 @@ def test_mistakes_show_at_the_start(arguments, message, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     with pytest.raises(PsgError, match=message):
         configure(argument_parser().parse_args([word.strip("'") for word in arguments.split()]))
+
+
+def test_a_config_file_as_people_write_it(tmp_path):
+    text = f"_BASE_: {CONFIGS / 'demo.yaml'}\nSOLVER:\n  EPOCHS: 3\n  BASE_LR: 1e-3\nOUTPUT_DIR: 2027\n"
+    (tmp_path / "a.yaml").write_text(text, encoding="utf-8-sig", newline="\r\n")
+    cfg = load_config(tmp_path / "a.yaml", [])
+    assert (cfg.SOLVER.EPOCHS, cfg.SOLVER.BASE_LR, cfg.OUTPUT_DIR, cfg.MODEL.DIM) == (3, 0.001, "2027", 64)
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("", "must hold config keys"),
+        ("OUTPUT_DIR:", "OUTPUT_DIR takes a value"),
+        ("SOLVER:\n  EPOCH: 3", "no config key SOLVER.EPOCH"),
+        ("_BASE_: gone.yaml", "gone.yaml"),
+        ("SEED: !!python/object/apply:os.getpid []", "could not determine a constructor"),
+    ],
+)
+def test_a_bad_config_file_is_named(tmp_path, text, message):
+    (tmp_path / "a.yaml").write_text(text)
+    with pytest.raises(PsgError, match=f"a.yaml.*{message}"):
+        load_config(tmp_path / "a.yaml", [])
