@@ -32,7 +32,7 @@ MOST_SKIPS_IN_A_ROW = 10
 def last_checkpoint(cfg: CfgNode) -> Path | None:
     """The newest checkpoint in OUTPUT_DIR."""
     pointer = Path(cfg.OUTPUT_DIR, "last_checkpoint")
-    if pointer.is_file() and (path := pointer.with_name(pointer.read_text().strip())).is_file():
+    if pointer.is_file() and (path := pointer.parent / pointer.read_text().strip()).is_file():
         return path
     return max(Path(cfg.OUTPUT_DIR).glob("model_*.pth"), default=None)
 
