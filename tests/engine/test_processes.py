@@ -17,7 +17,7 @@ from tests.helpers import config, samples, stored, train_net
 
 @pytest.fixture(scope="module")
 def pair(scenes, tmp_path_factory):
-    """Two training images. The first one's only relation is to a segment that is not in the picture, as after a crop."""
+    """Two training images. The first one's only relation is to a segment out of the picture, as after a crop."""
     root = shutil.copytree(scenes, tmp_path_factory.mktemp("pair") / "scenes")
     content = json.loads((root / "psg/psg.json").read_text())
     content["data"] = content["data"][:2] + content["data"][-1:]

@@ -49,7 +49,18 @@ def test_a_run_learns_and_logs(trained):
 
 
 def test_validation_periodic_evaluation_and_resuming(scenes, tmp_path):
-    options = "SOLVER.MAX_ITER 4 SOLVER.CHECKPOINT_PERIOD 2 TEST.EVAL_PERIOD 2 DATASETS.VAL_PHOTOS 3 SEED -1".split()
+    options = [
+        "SOLVER.MAX_ITER",
+        "4",
+        "SOLVER.CHECKPOINT_PERIOD",
+        "2",
+        "TEST.EVAL_PERIOD",
+        "2",
+        "DATASETS.VAL_PHOTOS",
+        "3",
+        "SEED",
+        "-1",
+    ]
     options += ["MODEL.LOSS.SEESAW.ENABLED", True]
     log = train_net(scenes, tmp_path / "whole", options=options).stdout
     assert (log.count("Scores on demo_train_val"), log.count("Scores on demo_test")) == (2, 1)
