@@ -58,3 +58,6 @@ def _worker(main: Main, cfg: CfgNode, args: Namespace) -> None:
         main(cfg, args)
     comm.synchronize()
     dist.destroy_process_group()
+    # gloo's threads outlive the group, and abort the process if they free a tensor while Python is shutting down.
+    sys.stdout.flush()
+    os._exit(0)

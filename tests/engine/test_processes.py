@@ -62,7 +62,7 @@ SWITCHES = {
 @pytest.mark.parametrize("name", SWITCHES)
 def test_two_processes_train_with_a_rank_that_has_no_relation(pair, tmp_path, name):
     # DistributedDataParallel fails at the second step if the first left a parameter out.
-    options = ["SOLVER.IMS_PER_BATCH", 2, "SOLVER.MAX_ITER", 3, *SWITCHES[name]]
+    options = ["SOLVER.IMS_PER_BATCH", 2, "SOLVER.MAX_ITER", 3, "DATALOADER.NUM_WORKERS", 1, *SWITCHES[name]]
     result = train_net(pair, tmp_path, ["--num-gpus", 2], options)
     content = stored(tmp_path / "model_final.pth")
     assert (content["trainer"]["steps"], content["trainer"]["skipped"]) == (3, 0) and "Traceback" not in result.stderr
