@@ -124,6 +124,15 @@ def rename(state: State, rules: list[tuple[str, str]]) -> State:
     return state
 
 
+def split_in_proj(state: State, names: tuple[str, str, str]) -> State:
+    """Split nn.MultiheadAttention's packed tensors among three layers: the query's, the key's and the value's."""
+    state = dict(state)
+    for key in [key for key in state if "in_proj_" in key]:
+        for name, part in zip(names, state.pop(key).chunk(3), strict=True):
+            state[key.replace("in_proj_", f"{name}.")] = part
+    return state
+
+
 def load_exactly(module: nn.Module, state: State, source: str, name: str, leave: tuple[str, ...] = ()) -> None:
     """Load a state that has just the module's tensors, in their shapes. Keys that begin with `leave` are let be."""
     wanted = {key: value for key, value in module.state_dict().items() if not key.startswith(leave)}

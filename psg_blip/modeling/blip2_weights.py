@@ -12,7 +12,7 @@ from detectron2.config import CfgNode
 
 from ..config import BLIP2_URL
 from ..errors import PsgError
-from ..weight_files import State, is_url, load_exactly, read_tensors, rename
+from ..weight_files import State, is_url, load_exactly, read_tensors, rename, split_in_proj
 from .blip2 import Blip2
 
 logger = logging.getLogger(__name__)
@@ -77,10 +77,7 @@ def build_blip2(own: CfgNode, needs_text: bool) -> Blip2:
 
 def _lavis_state(qformer_source: str, vit_source: str) -> State:
     state = rename(read_tensors(qformer_source), _QFORMER_NAMES) | rename(read_tensors(vit_source), _VIT_NAMES)
-    for key in [key for key in state if "in_proj_" in key]:
-        for name, part in zip("qkv", state.pop(key).chunk(3), strict=True):
-            state[key.replace("in_proj_", f"{name}_proj.")] = part
-    return state
+    return split_in_proj(state, ("q_proj", "k_proj", "v_proj"))
 
 
 def _hugging_face_state(own: CfgNode, needs_text: bool) -> tuple[CfgNode, State]:

@@ -5,7 +5,7 @@ from detectron2.data.datasets.builtin_meta import COCO_CATEGORIES
 
 from ..errors import PsgError
 from ..structures import Vocabulary
-from ..weight_files import State, rename
+from ..weight_files import State, rename, split_in_proj
 
 COCO = Vocabulary(
     things=tuple(category["name"] for category in COCO_CATEGORIES if category["isthing"]),
@@ -41,7 +41,5 @@ def from_official(official: State, cfg: CfgNode, source: str) -> State:
     if cfg.MODEL.RESNETS.STRIDE_IN_1X1 or [*cfg.MODEL.PIXEL_MEAN, *cfg.MODEL.PIXEL_STD] != mean + std:
         raise PsgError(f"{source} needs MODEL.RESNETS.STRIDE_IN_1X1 False, PIXEL_MEAN {mean} and PIXEL_STD {std}")
     state = rename({key: value for key, value in official.items() if not key.startswith("criterion.")}, _NAMES)
-    for key in [key for key in state if "in_proj_" in key]:
-        for name, part in zip(("query", "key", "value"), state.pop(key).chunk(3), strict=True):
-            state[key.replace("in_proj_", f"{name}.")] = part
+    state = split_in_proj(state, ("query", "key", "value"))
     return {key: value[None] if key.startswith("decoder.") else value for key, value in state.items()}
