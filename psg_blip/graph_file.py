@@ -116,17 +116,12 @@ def _decode_line(text: str, vocabulary: Vocabulary, place: str) -> tuple[str, Sc
 
 
 def _graph(part: Line | Unmerged, size: tuple[int, int], vocabulary: Vocabulary, prefix: str) -> SceneGraph:
-    classes, rles = vocabulary.classes, []
+    rles = [{"size": list(size), "counts": node.mask.counts.encode()} for node in part.nodes]
+    all_fit = not _mask_fault(part.nodes, size)  # one by one, which is slower, only to name the fault
     for i, node in enumerate(part.nodes):
-        where, counts = f"{prefix}nodes[{i}]", node.mask.counts.encode()
-        _check_label(node.category_id, node.label, classes, where)
-        try:
-            pixels = decode_counts(counts).sum()
-        except ValueError as error:
-            raise ValueError(f"{where} has a malformed mask: {error}") from None
-        if node.mask.size != size or pixels != size[0] * size[1]:
-            raise ValueError(f"{where} has a mask of size {node.mask.size} with {pixels} pixels, in an image of {size}")
-        rles.append({"size": list(size), "counts": counts})
+        _check_label(node.category_id, node.label, vocabulary.classes, f"{prefix}nodes[{i}]")
+        if not all_fit and (fault := _mask_fault([node], size)):
+            raise ValueError(f"{prefix}nodes[{i}] has {fault}")
     for i, edge in enumerate(part.edges):
         _check_label(edge.predicate_id, edge.predicate, vocabulary.predicates, f"{prefix}edges[{i}]")
         if (end := max(edge.subject, edge.object)) >= len(rles):
@@ -139,6 +134,17 @@ def _graph(part: Line | Unmerged, size: tuple[int, int], vocabulary: Vocabulary,
         scores=np.array([node.score for node in part.nodes]),
         edge_scores=np.array([edge.score for edge in part.edges]),
     )
+
+
+def _mask_fault(nodes: list[Node], size: tuple[int, int]) -> str:
+    try:
+        totals = np.add.reduceat(*decode_counts([node.mask.counts.encode() for node in nodes])) if nodes else ()
+    except ValueError as error:
+        return f"a malformed mask: {error}"
+    for node, pixels in zip(nodes, totals, strict=True):
+        if node.mask.size != size or pixels != size[0] * size[1]:
+            return f"a mask of size {node.mask.size} with {pixels} pixels, in an image of {size}"
+    return ""
 
 
 def _check_label(index: int, name: str | None, names: tuple[str, ...], where: str) -> None:

@@ -1,6 +1,9 @@
 """The two forms that a graph's masks take: one id map where they are disjoint, run lengths where they may overlap."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
+from functools import cached_property
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -16,6 +19,17 @@ class RunLengths:
     rles: list[Rle]
     size: tuple[int, int]
 
+    @classmethod
+    def from_ends(cls, ends: Iterable[np.ndarray], size: tuple[int, int]) -> "RunLengths":
+        """For each mask, the rising places, counted down the columns, at which it turns on or off."""
+        rles = []
+        for places in ends:
+            bounds = np.concatenate([[0], places, [size[0] * size[1]]])
+            counts = bounds[1:] - bounds[:-1]
+            uncompressed: Rle = {"size": list(size), "counts": counts if counts[-1] else counts[:-1]}
+            rles.append(coco.frPyObjects(uncompressed, *size))
+        return cls(rles, size)
+
     def __getitem__(self, index: np.ndarray) -> "RunLengths":
         return RunLengths([self.rles[i] for i in index], self.size)
 
@@ -24,6 +38,10 @@ class RunLengths:
 
     def areas(self) -> np.ndarray:
         """(N,) pixels."""
+        return self._areas
+
+    @cached_property
+    def _areas(self) -> np.ndarray:
         return np.array([coco.area(rle) for rle in self.rles], np.int64)
 
     def boxes(self) -> np.ndarray:
@@ -34,7 +52,7 @@ class RunLengths:
 
     def dense(self, index: int) -> np.ndarray:
         """(H, W) bool."""
-        runs = decode_counts(self.rles[index]["counts"])
+        runs, _ = decode_counts([self.rles[index]["counts"]])
         return np.repeat(np.arange(len(runs)) % 2 == 1, runs).reshape(self.size, order="F")
 
     def intersections(self, other: "RunLengths") -> np.ndarray:
@@ -76,33 +94,34 @@ class IdMap:
         flat = self.pixels.ravel(order="F")
         starts = _run_starts(flat)
         values, spans = flat[starts], np.stack([starts, np.append(starts[1:], flat.size)], axis=1)
-        rles = []
-        for segment in self.ids:
-            counts = np.diff(spans[values == segment].ravel(), prepend=0, append=flat.size)
-            uncompressed: Rle = {"size": list(self.size), "counts": counts if counts[-1] else counts[:-1]}
-            rles.append(coco.frPyObjects(uncompressed, *self.size))
-        return RunLengths(rles, self.size)
+        return RunLengths.from_ends((spans[values == segment].ravel() for segment in self.ids), self.size)
 
 
 def _run_starts(flat: np.ndarray) -> np.ndarray:
     return np.append(0, np.flatnonzero(flat[1:] != flat[:-1]) + 1)
 
 
-def decode_counts(text: bytes) -> np.ndarray:
-    """COCO's compressed counts as run lengths. Raises ValueError on text that pycocotools would misread."""
-    codes = np.frombuffer(text, np.uint8).astype(np.int64) - 48
-    if not len(codes) or codes.min() < 0 or codes.max() > 63 or codes[-1] & 32:
+def decode_counts(texts: list[bytes]) -> tuple[np.ndarray, np.ndarray]:
+    """COCO's compressed counts as run lengths, mask after mask, and where each mask's runs start.
+
+    Raises ValueError on text that pycocotools would misread.
+    """
+    codes, stops = np.frombuffer(b"".join(texts), np.uint8) - np.uint8(48), np.cumsum([len(text) for text in texts])
+    if not all(texts) or codes.max() > 63 or codes[stops - 1].max() > 31:
         raise ValueError("not a COCO run-length string")
     # A number is five bits a character, low bits first; bit 5 says that more follow, and the last bit 4 is the sign.
     last = np.flatnonzero(codes < 32)
-    first = np.append(0, last[:-1] + 1)
-    lengths = last - first + 1
-    if lengths.max() > 6:
+    lengths, runs = np.diff(last, prepend=-1), (codes[last] ^ 16).astype(np.int64) - 16
+    if (longest := lengths.max()) > 6:
         raise ValueError("a run is too long")
-    runs = np.add.reduceat((codes & 31) << 5 * (np.arange(len(codes)) - np.repeat(first, lengths)), first)
-    runs -= (codes[last] >> 4) << 5 * lengths
+    for back in range(1, longest):
+        longer = np.flatnonzero(lengths > back)
+        runs[longer] = runs[longer] << 5 | codes[last[longer] - back] & 31
     # From the fourth on, a number is the difference from the run two before.
-    runs[1::2], runs[2::2] = runs[1::2].cumsum(), runs[2::2].cumsum()
+    bounds = np.append(0, np.searchsorted(last, stops))
+    for start, stop in pairwise(bounds.tolist()):
+        for chain in (runs[start + 1 : stop : 2], runs[start + 2 : stop : 2]):
+            np.add.accumulate(chain, out=chain)
     if runs.min() < 0:
         raise ValueError("a run is negative")
-    return runs
+    return runs, bounds[:-1]

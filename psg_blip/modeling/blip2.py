@@ -10,6 +10,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from .ops import speed_up
+
 CLIP_MEAN, CLIP_STD = (0.48145466, 0.4578275, 0.40821073), (0.26862954, 0.26130258, 0.27577711)
 
 
@@ -34,7 +36,7 @@ class Blip2(nn.Module):
         self.query_tokens = nn.Parameter(torch.randn(1, tokens, self.width))
         self.mean = nn.Buffer(255 * torch.tensor(CLIP_MEAN)[:, None, None], persistent=False)
         self.std = nn.Buffer(255 * torch.tensor(CLIP_STD)[:, None, None], persistent=False)
-        self.requires_grad_(False).eval()
+        speed_up(self).requires_grad_(False).eval()
 
     def train(self, mode: bool = True) -> Self:
         return super().train(False)

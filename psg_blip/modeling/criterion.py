@@ -17,8 +17,11 @@ from torch import Tensor, nn
 
 from ..structures import SceneGraph
 from .matcher import assign, mask_costs
+from .ops import in_parts, send
 from .predicate_loss import Seesaw, Softmax
 from .targets import Predictions, Targets, build_targets, sample_points, target_rows
+
+LOGITS_AT_ONCE = 2**20
 
 
 @dataclass
@@ -73,7 +76,7 @@ class Criterion(nn.Module):
         matched = sum(min(len(target_rows(graph, self.triplets)), self.slots) for graph in graphs)
         predicates = np.concatenate([graph.edges[:, 2] for graph in graphs])
         histogram = np.bincount(predicates, minlength=len(graphs[0].vocabulary.predicates))
-        totals = torch.tensor([len(graphs), matched, *histogram.tolist()]).to(device, non_blocking=True)
+        totals = send(np.array([len(graphs), matched, *histogram]), device)
         if comm.get_world_size() > 1:
             dist.all_reduce(totals)
         if self.predicate_loss is not None:
@@ -97,11 +100,15 @@ class Criterion(nn.Module):
     @torch.no_grad()
     def match(self, predictions: Predictions, features: Tensor, targets: Targets) -> Tensor:
         """(B, L, T): each target's slot, or Q where it has none."""
-        bce, dice = mask_costs(
-            predictions.mask_embeddings, features[..., : self.points], targets.masks[..., : self.points]
-        )
+        points, truth = features[..., : self.points], targets.masks[..., : self.points]
+
+        def masks_cost(embeddings: Tensor) -> Tensor:
+            bce, dice = mask_costs(embeddings, points, truth)
+            return self.weights["bce"] * bce + self.weights["dice"] * dice
+
         classes = predictions.class_logits.softmax(-1).take_along_dim(targets.labels[:, None, :, None], dim=-1)
-        costs = self.weights["bce"] * bce + self.weights["dice"] * dice - self.weights["class"] * classes.sum(2)
+        costs = in_parts(masks_cost, max(1, LOGITS_AT_ONCE // (self.slots * self.points)), predictions.mask_embeddings)
+        costs -= self.weights["class"] * classes.sum(2)
         if self.predicate_loss is not None and predictions.predicate_logits is not None:
             predicates = self.predicate_loss.log_probabilities(predictions.predicate_logits).exp()
             costs -= self.weights["predicate"] * predicates.take_along_dim(targets.predicates[:, None, None], dim=-1)

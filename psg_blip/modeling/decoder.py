@@ -3,6 +3,7 @@
 T: decoders   E: those that predict a class and a mask   B: images   Q: slots   N: a level's tokens   D: channels
 """
 
+from collections.abc import Sequence
 from typing import Any
 
 import torch
@@ -17,13 +18,13 @@ from .pixel_decoder import LEVELS, sine_positions, to_tokens
 class DecoderLayer(nn.Module):
     def __init__(self, copies: int, dim: int, heads: int, ffn_dim: int) -> None:
         super().__init__()
-        self.cross_attention = stacked.Attention(copies, dim, heads)
+        self.cross_attention = stacked.CrossAttention(copies, dim, heads)
         self.self_attention = stacked.Attention(copies, dim, heads)
         self.ffn = stacked.MLP(copies, dim, ffn_dim, dim)
         self.cross_norm, self.self_norm, self.ffn_norm = (stacked.LayerNorm(copies, dim) for _ in range(3))
 
-    def forward(self, x: Tensor, positions: Tensor, keys: Tensor, values: Tensor, allowed: Tensor) -> Tensor:
-        x = self.cross_norm(x + self.cross_attention(x + positions, keys, values, allowed))
+    def forward(self, x: Tensor, positions: Tensor, source: Sequence[Tensor], allowed: Tensor) -> Tensor:
+        x = self.cross_norm(x + self.cross_attention(x + positions, *source, allowed))
         placed = x + positions
         x = self.self_norm(x + self.self_attention(placed, placed, x))
         return self.ffn_norm(x + self.ffn(x))
@@ -66,16 +67,16 @@ class MaskedDecoder(nn.Module):
         sources = []
         for level, embedding in zip(levels, self.level_embed.unbind(1), strict=True):
             _, dim, height, width = level.shape
-            values = to_tokens(level) + embedding[:, None, None]
+            values = to_tokens(level)
             # Resizing commutes with the mask product, so no layer needs a mask at full size.
             resized = F.interpolate(mask_features.detach(), (height, width), mode="bilinear").flatten(2)
-            sources.append((values + sine_positions(height, width, dim, level.device), values, resized))
+            sources.append((values + sine_positions(height, width, dim, level.device), values, embedding, resized))
 
         positions = (self.positions + shared_positions)[:, None]
         states = [self.queries[:, None].expand(-1, len(mask_features), -1, -1)]
         for index, layer in enumerate(self.layers):
-            keys, values, resized = sources[index % len(sources)]
-            states.append(layer(states[-1], positions, keys, values, self.attention_masks(states[-1], resized)))
+            *source, resized = sources[index % len(sources)]
+            states.append(layer(states[-1], positions, source, self.attention_masks(states[-1], resized)))
         return states
 
     @torch.no_grad()
@@ -85,4 +86,4 @@ class MaskedDecoder(nn.Module):
         if self.copies > self.ends:  # SOAG: the relation's mask is the union of its subject's and its object's
             union = inside[:1] | inside[1:]
             inside = torch.cat([inside, union if self.soag else torch.ones_like(union)])
-        return inside | ~inside.any(-1, keepdim=True)
+        return inside | (inside.view(torch.uint8).amax(-1, keepdim=True) == 0)  # any() is slow on the CPU

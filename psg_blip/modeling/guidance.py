@@ -14,6 +14,7 @@ from torch.nn.utils.rnn import pad_sequence
 from ..structures import SceneGraph
 from .blip2 import Blip2
 from .blip2_weights import Tokenize, load_tokenizer
+from .ops import send
 
 
 def sentences(graph: SceneGraph) -> list[str]:
@@ -32,7 +33,7 @@ class TextGuidance:
         """Padded with 0. A text that would overflow the Q-Former's positions loses its end, but for the last token."""
         self._tokenize = self._tokenize or load_tokenizer(self.tokenizer, blip2.qformer.config.vocab_size)
         rows = [torch.tensor(ids[:-1][: blip2.positions - 1] + ids[-1:]) for ids in map(self._tokenize, texts)]
-        return pad_sequence(rows, batch_first=True).to(blip2.mean.device, non_blocking=True)
+        return send(pad_sequence(rows, batch_first=True), blip2.mean.device)
 
     def targets(self, blip2: Blip2, patches: Tensor, graphs: Sequence[SceneGraph]) -> Tensor:
         """(B, K, W)."""
@@ -50,5 +51,5 @@ class TextGuidance:
         with torch.autocast(lifted.device.type, enabled=False):
             nearest = (lifted.detach() @ F.normalize(targets, dim=-1).mT).argmax(-1, keepdim=True)
         distances = (lifted - targets.take_along_dim(nearest, dim=1)).abs().mean((1, 2))
-        related = torch.tensor([len(graph.edges) > 0 for graph in graphs]).to(lifted.device, non_blocking=True)
+        related = send(torch.tensor([len(graph.edges) > 0 for graph in graphs]), lifted.device)
         return self.weight * (distances * related).sum()

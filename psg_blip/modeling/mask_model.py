@@ -21,6 +21,7 @@ from ..masks import IdMap
 from ..structures import SceneGraph, Vocabulary
 from .criterion import Criterion, StepCounts
 from .decoder import MaskedDecoder
+from .ops import send, speed_up
 from .panoptic import Frame
 from .pixel_decoder import PixelDecoder
 from .targets import Predictions
@@ -51,7 +52,7 @@ class MaskModel(nn.Module, ABC):
     def shared_parts(cfg: CfgNode, triplets: bool) -> dict[str, Any]:
         if cfg.INPUT.FORMAT != "RGB":
             raise PsgError("the models take RGB: set INPUT.FORMAT RGB, or start from one of the shipped configs")
-        vocabulary, backbone = model_vocabulary(cfg), build_backbone(cfg)
+        vocabulary, backbone = model_vocabulary(cfg), speed_up(build_backbone(cfg))
         return {
             "vocabulary": vocabulary,
             "backbone": backbone,
@@ -108,7 +109,7 @@ class MaskModel(nn.Module, ABC):
         return outputs
 
     def _images(self, batch: list[Record]) -> list[Tensor]:
-        return [sample["image"].to(self.device, non_blocking=True) for sample in batch]
+        return [send(sample["image"], self.device) for sample in batch]
 
     def encode(self, images: list[Tensor]) -> tuple[list[Tensor], Tensor]:
         """The pixel decoder's levels and mask features, for images of one padded size."""

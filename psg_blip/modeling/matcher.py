@@ -6,8 +6,9 @@ B: images   L: supervised layers   E: ends   Q: slots   T: targets, padded   N: 
 import numpy as np
 import torch
 import torch.nn.functional as F
-from scipy.optimize import linear_sum_assignment
 from torch import Tensor
+
+from .ops import send
 
 
 def mask_costs(embeddings: Tensor, features: Tensor, masks: Tensor) -> tuple[Tensor, Tensor]:
@@ -28,9 +29,11 @@ def assign(costs: Tensor, counts: list[int]) -> Tensor:
 
     costs: (B, L, Q, T). It crosses to the host once. A non-finite cost is let through, to show in the loss.
     """
+    from scipy.optimize import linear_sum_assignment  # slow to import
+
     batch, layers, slots, targets = costs.shape
     table, chosen = costs.nan_to_num(1e6, 1e6, -1e6).cpu().numpy(), np.full((batch, layers, targets), slots)
     for b, layer in np.ndindex(batch, layers):
         slot, target = linear_sum_assignment(table[b, layer, :, : counts[b]])
         chosen[b, layer, target] = slot
-    return torch.from_numpy(chosen).to(costs.device, non_blocking=True)
+    return send(chosen, costs.device)

@@ -9,12 +9,15 @@ from typing import Any
 import torch
 import torch.nn.functional as F
 from detectron2.config import CfgNode, configurable
-from detectron2.layers import Conv2d, ShapeSpec
+from detectron2.layers import ShapeSpec
 from torch import Tensor, nn
 
-from .deformable import DeformableAttention, Shapes
+from .deformable import DeformableAttention
+from .ops import Conv2d, Linear, in_parts
+from .sampling import Atlas, Shapes
 
 LEVELS = ("res5", "res4", "res3")
+TOKENS_AT_ONCE = 2048
 
 
 def sine_positions(height: int, width: int, dim: int, device: torch.device) -> Tensor:
@@ -31,22 +34,26 @@ def to_tokens(features: Tensor) -> Tensor:
 
 
 def _token_centres(shapes: Shapes, device: torch.device) -> Tensor:
-    """(N, levels, 2): where each token's centre lies in each level, as x and y in that level's pixels."""
+    """(N, 2): each token's x and y, in 0…1."""
     axes = [[(torch.arange(n, device=device) + 0.5) / n for n in shape] for shape in shapes]
-    y, x = torch.cat([torch.cartesian_prod(*axis) for axis in axes]).T
-    return torch.stack([torch.stack([x * width, y * height], -1) for height, width in shapes], 1) - 0.5
+    return torch.cat([torch.cartesian_prod(*axis) for axis in axes]).flip(1)
 
 
 class EncoderLayer(nn.Module):
     def __init__(self, dim: int, heads: int, points: int, ffn_dim: int) -> None:
         super().__init__()
         self.self_attn = DeformableAttention(dim, heads, len(LEVELS), points)
-        self.linear1, self.linear2 = nn.Linear(dim, ffn_dim), nn.Linear(ffn_dim, dim)
+        self.linear1, self.linear2 = Linear(dim, ffn_dim), Linear(ffn_dim, dim)
         self.norm1, self.norm2 = nn.LayerNorm(dim), nn.LayerNorm(dim)
 
-    def forward(self, tokens: Tensor, positions: Tensor, centres: Tensor, shapes: Shapes) -> Tensor:
-        tokens = self.norm1(tokens + self.self_attn(tokens + positions, tokens, centres, shapes))
-        return self.norm2(tokens + self.linear2(self.linear1(tokens).relu_()))
+    def forward(self, tokens: Tensor, positions: Tensor, centres: Tensor, atlas: Atlas) -> Tensor:
+        return in_parts(
+            self._update, TOKENS_AT_ONCE, tokens, self.self_attn(tokens + positions, tokens, centres, atlas)
+        )
+
+    def _update(self, tokens: Tensor, attended: Tensor) -> Tensor:
+        tokens = self.norm1(tokens + attended)
+        return self.norm2(tokens + self.linear2(self.linear1(tokens, relu=True)))
 
 
 class PixelDecoder(nn.Module):
@@ -55,13 +62,14 @@ class PixelDecoder(nn.Module):
         self, *, channels: dict[str, int], dim: int, layers: int, heads: int, points: int, ffn_dim: int, groups: int
     ) -> None:
         super().__init__()
+        self.heads, self.points = heads, points
         self.input_proj = nn.ModuleList(
             nn.Sequential(nn.Conv2d(channels[name], dim, 1), nn.GroupNorm(groups, dim)) for name in LEVELS
         )
         self.level_embed = nn.Parameter(torch.randn(len(LEVELS), dim))
         self.layers = nn.ModuleList(EncoderLayer(dim, heads, points, ffn_dim) for _ in range(layers))
         self.adapter_1 = Conv2d(channels["res2"], dim, 1, bias=False, norm=nn.GroupNorm(groups, dim))
-        self.layer_1 = Conv2d(dim, dim, 3, padding=1, bias=False, norm=nn.GroupNorm(groups, dim), activation=F.relu)
+        self.layer_1 = Conv2d(dim, dim, 3, padding=1, bias=False, norm=nn.GroupNorm(groups, dim), activation=F.relu_)
         self.mask_features = nn.Conv2d(dim, dim, 1)
 
     @classmethod
@@ -85,11 +93,12 @@ class PixelDecoder(nn.Module):
             [sine_positions(*shape, len(e), device) + e for shape, e in zip(shapes, self.level_embed, strict=True)]
         )
         tokens, centres = torch.cat([to_tokens(level) for level in levels], dim=1), _token_centres(shapes, device)
+        atlas = Atlas(shapes, len(tokens), self.heads, self.points, device)
         for layer in self.layers:
-            tokens = layer(tokens, positions, centres, shapes)
+            tokens = layer(tokens, positions, centres, atlas)
 
         parts = tokens.split([height * width for height, width in shapes], dim=1)
         levels = [p.unflatten(1, s).contiguous().permute(0, 3, 1, 2) for p, s in zip(parts, shapes, strict=True)]
         fine = self.adapter_1(features["res2"])
-        fine = fine + F.interpolate(levels[-1], fine.shape[2:], mode="bilinear")
+        fine += F.interpolate(levels[-1], fine.shape[2:], mode="bilinear")
         return levels, self.mask_features(self.layer_1(fine))

@@ -11,6 +11,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from .ops import linear
+
 
 class Linear(nn.Module):
     def __init__(self, copies: int, inputs: int, outputs: int) -> None:
@@ -21,6 +23,11 @@ class Linear(nn.Module):
 
     def forward(self, x: Tensor) -> Tensor:
         return torch.baddbmm(self.bias[:, None], x.flatten(1, -2), self.weight.mT).unflatten(1, x.shape[1:-1])
+
+    def shared(self, x: Tensor, shifts: Tensor) -> Tensor:
+        """The same as `self(x + shifts[:, None, None])`, without a copy of x for each set. x: (B, N, D)."""
+        y = linear(x, self.weight.flatten(0, 1), self(shifts[:, None]).flatten())
+        return y.unflatten(-1, self.bias.shape).movedim(2, 0)
 
 
 class LayerNorm(nn.Module):
@@ -60,3 +67,12 @@ class Attention(nn.Module):
         q, k, v = (x.flatten(0, 1).unflatten(-1, (self.heads, -1)).transpose(1, 2) for x in (queries, keys, values))
         mask = None if allowed is None else allowed.flatten(0, 1)[:, None]
         return F.scaled_dot_product_attention(q, k, v, mask).transpose(1, 2).reshape(queries.shape)
+
+
+class CrossAttention(Attention):
+    """Every set attends to the same tokens, plus a vector of its own."""
+
+    def forward(self, queries: Tensor, keys: Tensor, values: Tensor, shifts: Tensor, allowed: Tensor) -> Tensor:  # type: ignore[override]
+        """keys, values: (B, N, D). shifts: (T, D)."""
+        keys, values = self.key.shared(keys, shifts), self.value.shared(values, shifts)
+        return self.out(self.attend(self.query(queries), keys, values, allowed))

@@ -3,6 +3,7 @@
 B: images   L: supervised layers   E: ends   Q: slots   T: targets, padded   N: points   D: channels
 """
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -13,6 +14,7 @@ from torch import Tensor
 
 from ..masks import IdMap
 from ..structures import SceneGraph
+from .ops import send
 
 
 @dataclass
@@ -58,12 +60,12 @@ def build_targets(
         pixels[b, : masks.size[0], : masks.size[1]] = masks.pixels
     grid = np.stack([np.random.default_rng(seed).random((1, points, 2), np.float32) * 2 - 1 for seed in seeds])
 
-    def send(array: np.ndarray) -> Tensor:
-        return torch.from_numpy(array).to(features.device, non_blocking=True)
-
-    dense = (send(pixels)[:, None] == send(ids[:, : nodes.max() + 1])[..., None, None]).float()
-    sampled = sample_points(dense, places := send(grid))[:, None].take_along_dim(send(nodes)[..., None], dim=2)
-    return Targets([len(row) for row in rows], send(labels), send(predicates), sampled, places)
+    image, wanted, ends_at, places, classes, relations = (
+        send(array, features.device) for array in (pixels, ids[:, : nodes.max() + 1], nodes, grid, labels, predicates)
+    )
+    sampled = sample_points((image[:, None] == wanted[..., None, None]).float(), places)
+    masks_at_points = sampled[:, None].take_along_dim(ends_at[..., None], dim=2)
+    return Targets([len(row) for row in rows], classes, relations, masks_at_points, places)
 
 
 def target_rows(graph: SceneGraph, triplets: bool) -> np.ndarray:
@@ -73,4 +75,9 @@ def target_rows(graph: SceneGraph, triplets: bool) -> np.ndarray:
 
 def sample_points(maps: Tensor, points: Tensor) -> Tensor:
     """(B, C, H, W) to (B, C, N), bilinearly."""
-    return F.grid_sample(maps, points, align_corners=False)[:, :, 0]
+    groups = math.gcd(maps.shape[1], 32)  # grid_sample works in parallel over images, but not over channels
+    grouped, places = (
+        maps.contiguous().view(len(maps) * groups, -1, *maps.shape[2:]),
+        points.repeat_interleave(groups, 0),
+    )
+    return F.grid_sample(grouped, places, align_corners=False).view(*maps.shape[:2], -1)

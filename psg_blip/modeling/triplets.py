@@ -45,7 +45,7 @@ class TripletPostprocessor:
         rows = np.argsort(-ranks, kind="stable")
         rows = rows[leaders[rows] == rows]
         ends, pairs = np.unique(np.column_stack([s, o])[rows], return_inverse=True)
-        masks = overlapping_masks(logits[ends], frame)
+        masks = overlapping_masks(logits, frame)[ends]
         edges = np.column_stack([pairs, p[rows]])
         return SceneGraph(self.vocabulary, labels[ends], masks, edges, scores[ends], ranks[rows])
 
@@ -61,11 +61,12 @@ class TripletPostprocessor:
         heads = np.unique(leaders)
 
         # The copies of an object vote on its mask and its class.
-        votes = (leaders == heads[:, None]) * trust
+        votes = np.zeros((len(heads), 2 * slots), np.float32)
+        votes[:, trusted] = (leaders == heads[:, None]) * trust
         votes /= votes.sum(1, keepdims=True)
-        voted = votes @ classes[trusted]
+        voted = votes @ classes
         labels, scores = voted.argmax(1), voted.max(1) * related[trusted[heads]]
-        candidates = torch.einsum("cn,nhw->chw", torch.from_numpy(votes).to(logits), logits[trusted])
+        candidates = torch.einsum("cn,nhw->chw", torch.from_numpy(votes).to(logits), logits)
         things = len(self.vocabulary.things)
         masks, best, segment_of = panoptic_segments(candidates, labels, scores, things, self.overlap_threshold, frame)
 

@@ -12,6 +12,7 @@ import yaml
 
 from psg_blip.config import CONFIGS
 from psg_blip.data.annotations import load_split
+from psg_blip.data.loader import training_batches
 from tests.helpers import config, samples, stored, train_net
 
 
@@ -112,3 +113,15 @@ def test_any_number_of_processes_gives_the_same_scores(trained, scenes, tmp_path
         assert many[group] == pytest.approx(one[group], abs=1e-9)
     graphs = "inference/demo_test/graphs.jsonl"
     assert (tmp_path / graphs).read_bytes() == (trained / graphs).read_bytes()
+
+
+def test_two_processes_train_over_30_sizes_with_no_compiler(scenes, tmp_path):
+    sides = list(range(40, 168, 4))
+    options = ["INPUT.MIN_SIZE_TRAIN", sides, "SOLVER.IMS_PER_BATCH", 10, "SOLVER.MAX_ITER", 15, "DATASETS.TEST", "()"]
+    cfg = config(
+        *options, vocabulary=(split := load_split(scenes / "psg/psg.json", scenes / "coco", "train")).vocabulary
+    )
+    batches = training_batches(cfg, split.records, range(15))
+    assert len({sample["image"].shape for batch in batches for sample in batch}) >= 30
+    train_net(scenes, tmp_path, ["--num-gpus", 2], [*options, "SOLVER.AMP.ENABLED", True], PATH="", CXX="missing")
+    assert stored(tmp_path / "model_final.pth")["trainer"]["skipped"] == 0

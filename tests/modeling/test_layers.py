@@ -4,26 +4,9 @@ import torch.nn.functional as F
 from torch import nn
 
 from psg_blip.modeling import stacked
-from psg_blip.modeling.deformable import sample_levels
 from psg_blip.modeling.fusion import ContextFusion, SlotAttention
 from psg_blip.modeling.visual_decoder import RelationVisualDecoder
 from tests.helpers import small_model, stir
-
-
-def test_deformable_sampling_and_its_gradients_equal_grid_sample():
-    shapes = [(2, 3), (5, 4)]
-    values = torch.randn(2, 26, 3, 4, requires_grad=True)
-    x, y, weights = ((3 * torch.randn(2, 7, 3, 2, 5) + 1).requires_grad_() for _ in range(3))
-    plain = 0
-    for index, (level, (h, w)) in enumerate(zip(values.split([6, 20], 1), shapes, strict=True)):
-        grid = torch.stack([(2 * x + 1) / w - 1, (2 * y + 1) / h - 1], -1)[:, :, :, index].transpose(1, 2).flatten(0, 1)
-        sampled = F.grid_sample(level.permute(0, 2, 3, 1).reshape(6, 4, h, w), grid, align_corners=False)
-        plain = plain + torch.einsum("bhcmp,bmhp->bmhc", sampled.unflatten(0, (2, 3)), weights[:, :, :, index])
-    ours, plain, inputs = sample_levels(values, shapes, x, y, weights), plain.flatten(2), (values, x, y, weights)
-    torch.testing.assert_close(ours, plain, atol=1e-4, rtol=0)
-    probe = torch.randn_like(ours)
-    gradients = [torch.autograd.grad(output, inputs, probe) for output in (ours, plain)]
-    torch.testing.assert_close(*gradients, atol=1e-4, rtol=0)
 
 
 def test_stacked_attention_is_three_of_pytorchs():

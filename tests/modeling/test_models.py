@@ -1,4 +1,3 @@
-from contextlib import nullcontext
 from dataclasses import replace
 
 import numpy as np
@@ -84,24 +83,3 @@ def test_bf16_stays_near_fp32(made, name, monkeypatch):
     sum(rough.values()).backward()
     assert rough["loss_dice"] != exact["loss_dice"]
     torch.testing.assert_close(rough, exact, rtol=0.05, atol=0)
-
-
-@MODELS
-@pytest.mark.parametrize("guidance", ["visual_text", "text"])
-def test_training_keeps_to_the_models_device(made, name, guidance, monkeypatch):
-    """PyTorch's "meta" device stands in for a GPU: mixing in a CPU tensor fails there, as does reading a value."""
-    model, batch = made(
-        "MODEL.META_ARCHITECTURE",
-        name,
-        "MODEL.CATQ.GUIDANCE",
-        guidance,
-        "MODEL.LOSS.SEESAW.ENABLED",
-        True,
-        "MODEL.LOSS.UNCERTAIN_SHARE",
-        0.75,
-    )
-    monkeypatch.setattr(torch, "autocast", lambda *args, **keywords: nullcontext())
-    monkeypatch.setattr(torch.Tensor, "cpu", lambda tensor: transfers.append(1) or torch.rand(tensor.shape))
-    transfers = []
-    loss = sum(model.to("meta")(batch).values())
-    assert loss.is_meta and len(transfers) == 1

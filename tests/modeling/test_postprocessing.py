@@ -3,9 +3,10 @@ import pytest
 import torch
 import torch.nn.functional as F
 
+from psg_blip.modeling import panoptic
 from psg_blip.modeling.panoptic import Frame, overlapping_masks, panoptic_segments
 from psg_blip.modeling.triplets import TripletPostprocessor
-from tests.helpers import WORDS, strips
+from tests.helpers import WORDS, graph_of, strips
 
 
 def plain_rule(logits, labels, scores, frame):
@@ -39,6 +40,22 @@ def test_panoptic_rule(original, least_iou):
 def test_masks_come_back_at_any_size(original):
     masks = overlapping_masks(torch.tensor([1.0, -1.0])[:, None, None].expand(2, 8, 16), Frame((32, 64), original))
     assert masks.areas().tolist() == [original[0] * original[1], 0] and masks.rles[0]["size"] == list(original)
+
+
+@pytest.mark.parametrize("original", [(90, 150), (7, 12), (61, 101), (400, 667)])
+def test_run_lengths_solved_for_equal_those_of_enlarged_masks(original, monkeypatch):
+    monkeypatch.setitem(panoptic.VALUES_AT_ONCE, True, 2000)
+    logits, frame = torch.randn(5, 24, 40) + torch.linspace(-3, 3, 5)[:, None, None], Frame((90, 150), original)
+    y, x = (
+        (torch.arange(n) + 0.5) / n * shown / padded
+        for n, shown, padded in zip(original, (90, 150), (96, 160), strict=True)
+    )
+    grid = 2 * torch.stack(torch.meshgrid(x, y, indexing="xy"), -1) - 1
+    plain = F.grid_sample(logits[None], grid[None], padding_mode="border", align_corners=False)[0].numpy()
+    masks = overlapping_masks(logits, frame)
+    dense = np.stack([masks.dense(index) for index in range(5)])
+    assert (dense == (plain > 0))[np.abs(plain) > 1e-4].all()
+    assert masks.rles == graph_of([0] * 5, dense).masks.rles
 
 
 def postprocess(slots, runners_up=1):
