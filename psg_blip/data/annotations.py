@@ -1,6 +1,8 @@
 """OpenPSG's annotation file, checked and turned into detectron2's panoptic dicts."""
 
+import gc
 from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any
@@ -97,6 +99,19 @@ def faults(file: AnnotationFile) -> Iterator[str]:
                 yield f"{place}: relation {[s, o, p]} names predicate {p}, but there are {predicates}, counted from 0"
 
 
+@contextmanager
+def _no_collection() -> Iterator[None]:
+    """Records hold no cycles, and searching a million new ones for some would take longer than making them."""
+    enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if enabled:
+            gc.enable()
+
+
+@_no_collection()
 def load_split(annotation_file: str | Path, image_root: str | Path, split: str) -> Split:
     """The "train" or "test" part of an annotation file."""
     file = decode_file(annotation_file, AnnotationFile)

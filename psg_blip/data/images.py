@@ -24,7 +24,8 @@ def read_photo(path: str | Path, flags: int = cv2.IMREAD_COLOR_RGB) -> np.ndarra
 def read_id_map(path: str | Path) -> np.ndarray:
     """(H, W) int32 segment ids: R + 256 G + 65536 B."""
     rgb = read_photo(path, cv2.IMREAD_COLOR_RGB | cv2.IMREAD_IGNORE_ORIENTATION)
-    return cv2.cvtColor(rgb, cv2.COLOR_RGB2RGBA).view("<i4")[..., 0] & 0xFFFFFF
+    # Four bytes from each pixel's start, less the last, which is the next pixel's.
+    return np.ndarray(rgb.shape[:2], "<i4", np.append(rgb, np.uint8(0)), strides=rgb.strides[:2]) & 0xFFFFFF
 
 
 def fitted_size(size: tuple[int, ...], short_side: int, long_limit: float = np.inf) -> tuple[int, int]:

@@ -1,5 +1,6 @@
 """Data loaders whose output does not depend on the number of processes or workers."""
 
+import gc
 import os
 from collections.abc import Iterator
 from functools import lru_cache
@@ -22,7 +23,8 @@ def _shuffled(size: int, seed: int, epoch: int) -> np.ndarray:
     return np.random.default_rng([seed, 0, epoch]).permutation(size)
 
 
-def _single_threaded(worker: int) -> None:
+def _start_worker(worker: int) -> None:
+    gc.freeze()  # a collection would write to, and so copy, every page of objects that it shares with its parent
     cv2.setNumThreads(0)
 
 
@@ -57,7 +59,7 @@ class Batches:
             num_workers=min(cfg.DATALOADER.NUM_WORKERS, len(batches), os.cpu_count() or 1),
             pin_memory=cfg.MODEL.DEVICE != "cpu",
             generator=torch.Generator(),  # so that starting a loader draws nothing from the global one
-            worker_init_fn=_single_threaded,
+            worker_init_fn=_start_worker,
         )
 
     def __len__(self) -> int:
