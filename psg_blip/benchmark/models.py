@@ -1,0 +1,70 @@
+"""The product's models, through Predictor and the trainer of train_net.py, with random weights."""
+
+import tempfile
+from collections.abc import Callable
+from pathlib import Path
+
+import torch
+from detectron2.config import CfgNode
+from detectron2.modeling import build_model
+from detectron2.utils.events import EventStorage
+
+from ..checkpoint import save_checkpoint
+from ..config import set_vocabulary
+from ..engine.settings import load_config
+from ..engine.trainer import Trainer
+from ..precision import has_bf16
+from ..predictor import Predictor
+from . import workload
+
+
+def _config(file: str, device: str, options: list[str]) -> CfgNode:
+    cfg = load_config(file, ["MODEL.DEVICE", device, "MODEL.BLIP2.WEIGHTS", "", "INPUT.MIN_SIZE_TEST", "0", *options])
+    set_vocabulary(cfg, workload.VOCABULARY)
+    return cfg
+
+
+def _precision(mixed: bool, device: str) -> str:
+    return "bf16" if mixed and has_bf16(torch.device(device)) else "fp32"
+
+
+class Inference:
+    """An array in, a graph out."""
+
+    def __init__(self, file: str, device: str, options: list[str]) -> None:
+        cfg = _config(file, device, options)
+        with tempfile.TemporaryDirectory() as folder:
+            save_checkpoint(Path(folder, "model.pth"), build_model(cfg), cfg)
+            self.predictor = Predictor(Path(folder, "model.pth"), device)
+        self.precision, model = _precision(cfg.TEST.AMP, device), self.predictor.model
+        finish = model.postprocess
+        model.postprocess = lambda found, index, frame: finish(workload.plant(found, frame.resized), index, frame)
+
+    def prepare(self, size: workload.Size) -> Callable[[], dict[str, int]]:
+        photo = workload.photo(size)
+        workload.mask_logits(size, self.predictor.model.device)
+
+        def predict() -> dict[str, int]:
+            graph = self.predictor(photo)
+            return {"segments": len(graph.labels), "triplets": len((graph.unmerged or graph).edges)}
+
+        return predict
+
+
+class Training:
+    """A whole step on one image: text guidance, matching, losses, clipping and the optimiser."""
+
+    def __init__(self, file: str, device: str, options: list[str]) -> None:
+        cfg = _config(file, device, ["SOLVER.MAX_ITER", "1", "DATALOADER.NUM_WORKERS", "0", *options])
+        self.trainer = Trainer(cfg, build_model(cfg), [{}], lambda final: {})
+        self.precision = _precision(cfg.SOLVER.AMP.ENABLED, device)
+
+    def prepare(self, size: workload.Size) -> Callable[[], None]:
+        image = torch.from_numpy(workload.photo(size)).permute(2, 0, 1)
+        self.trainer.batches = iter([[{"image_id": str(size), "image": image, "graph": workload.truth(size)}]])
+
+        def step() -> None:
+            with EventStorage() as self.trainer.storage:
+                self.trainer.run_step()
+
+        return step

@@ -1,0 +1,127 @@
+"""The benchmark's suites and its command line."""
+
+import argparse
+import json
+import os
+import tempfile
+from collections.abc import Callable, Iterator
+from functools import partial
+from pathlib import Path
+
+import torch
+from tabulate import tabulate
+
+from ..errors import PsgError, exit_on_mistake
+from ..precision import has_bf16
+from . import files, workload
+from .baseline import Baseline
+from .models import Inference, Training
+from .timing import Row, Side, compare
+
+OPENPSG_RECORDS, OPENPSG_STEPS = 48749, 20 * 45697 // 8
+COLUMNS = "case", "side", "precision", "seconds", "speed_up", "warm_up_seconds", "peak_mb"
+
+
+def _sizes(args: argparse.Namespace) -> dict[str, list[workload.Size]]:
+    cases = {f"{height}×{width}": [(height, width)] * (1 + args.repeats) for height, width in args.sizes}
+    return cases | ({f"{args.stream} sizes": workload.stream(1 + args.stream)} if args.stream else {})
+
+
+def _baselines(args: argparse.Namespace, training: bool) -> dict[str, Callable[[], Side]]:
+    sides: dict[str, Callable[[], Side]] = {"baseline": partial(Baseline, args.device, training)}
+    if has_bf16(torch.device(args.device)):
+        sides["baseline, autocast"] = partial(Baseline, args.device, training, bf16=True)
+    return sides
+
+
+def inference(args: argparse.Namespace, scratch: Path) -> Iterator[Row]:
+    segmenter = ["MODEL.META_ARCHITECTURE", "Mask2Former", "TEST.AMP", "False"]
+    sides = _baselines(args, training=False) | {
+        "Mask2Former": partial(Inference, args.config_file, args.device, segmenter),
+        "CATQ+": partial(Inference, args.config_file, args.device, []),
+    }
+    return compare(sides, _sizes(args))
+
+
+def training(args: argparse.Namespace, scratch: Path) -> Iterator[Row]:
+    sides = _baselines(args, training=True) | {"CATQ+": partial(Training, args.config_file, args.device, [])}
+    for row in compare(sides, _sizes(args)):
+        # The paper gives each of eight devices one image a step. This leaves out their exchange of gradients.
+        yield row | ({"schedule_hours": row["seconds"] * OPENPSG_STEPS / 3600} if args.device != "cpu" else {})
+
+
+def scoring(args: argparse.Namespace, scratch: Path) -> Iterator[Row]:
+    if not args.predictions or not args.predictions.is_file():
+        raise PsgError("the scoring suite needs --predictions, a graphs.jsonl for images of --data")
+    sides = {"decoding the PNGs": partial(files.Scoring, True), "score": partial(files.Scoring, False)}
+    for count in args.images:
+        root = files.repeat_dataset(args.data, scratch / str(count), count, args.predictions)
+        yield from compare(sides, {f"{count} images": [root] * (1 + args.repeats)})
+
+
+def loader(args: argparse.Namespace, scratch: Path) -> Iterator[Row]:
+    side = partial(files.Loading, args.data)
+    sides = {"decoding and resizing": partial(side, True), "loader": partial(side, False)}
+    return compare(sides, {f"{args.images[0]} images": [args.images[0]] * (1 + args.repeats)})
+
+
+def annotations(args: argparse.Namespace, scratch: Path) -> Iterator[Row]:
+    root = files.repeat_dataset(args.data, scratch / "annotations", args.records)
+    sides = {"json.load": partial(files.Annotations, True), "DatasetCatalog.get": partial(files.Annotations, False)}
+    return compare(sides, {f"{args.records} records": [root] * (1 + args.repeats)})
+
+
+def startup(args: argparse.Namespace, scratch: Path) -> Iterator[Row]:
+    codes = {code: code for code in ("import detectron2.engine", "import psg_blip")}
+    codes["psg-blip --help"] = "from psg_blip.cli import main; main(['--help'])"
+    sides = {name: partial(files.StartUp, code) for name, code in codes.items()}
+    return (row | {"peak_mb": None} for row in compare(sides, {"start-up": [None] * (1 + args.repeats)}))
+
+
+SUITES = {suite.__name__: suite for suite in (inference, training, scoring, loader, annotations, startup)}
+
+
+def _size(text: str) -> workload.Size:
+    height, width = map(int, text.lower().replace("×", "x").split("x"))
+    return height, width
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(description="Time psg-blip and its baselines in turn; see docs/performance.md.")
+    add = parser.add_argument
+    add("suites", nargs="*", metavar="SUITE", help=f"of {', '.join(SUITES)}; by default, all that have their data")
+    add("--device", choices=["cpu", "cuda"], default="cuda" if torch.cuda.is_available() else "cpu")
+    add("--sizes", nargs="*", type=_size, default=[(480, 640), (800, 1067), (1333, 750)], metavar="HxW")
+    add("--stream", type=int, choices=range(101), default=30, metavar="N", help="also N different sizes, each once")
+    add("--repeats", type=int, choices=range(1, 1001), default=3, metavar="N")
+    add("--config-file", default="catq_plus_R50.yaml")
+    add("--data", type=Path, default=os.environ.get("DETECTRON2_DATASETS", "datasets"), help="holds psg/ and coco/")
+    add("--predictions", type=Path, help="a graphs.jsonl for images of --data")
+    add("--images", type=int, nargs="+", default=[200, 2000], help="how many to score, by repeating those")
+    add("--records", type=int, default=OPENPSG_RECORDS, help="how many annotations to load, likewise")
+    add("--json", type=Path, nargs="?", const=Path("/dev/stdout"), metavar="OUT", help="write JSON here, or print it")
+    return parser
+
+
+def _chosen(args: argparse.Namespace) -> list[str]:
+    if unknown := set(args.suites) - set(SUITES):
+        raise PsgError(f"there is no suite {unknown.pop()!r}; there are {', '.join(SUITES)}")
+    lacking = set() if (args.data / "psg/psg.json").is_file() else {"scoring", "loader", "annotations"}
+    if lacking & set(args.suites):
+        raise PsgError(f"no psg/psg.json in {args.data.absolute()}; give --data")
+    return args.suites or [name for name in SUITES if name not in lacking and (args.predictions or name != "scoring")]
+
+
+def main(argv: list[str] | None = None) -> None:
+    args, report = _parser().parse_args(argv), {}
+    device = torch.cuda.get_device_name() if args.device == "cuda" else torch.backends.cpu.get_cpu_capability() + " CPU"
+    machine = f"{device}, {torch.get_num_threads()} threads, PyTorch {torch.__version__}"
+    with exit_on_mistake(), tempfile.TemporaryDirectory() as scratch:
+        for name in _chosen(args):
+            report[name] = rows = list(SUITES[name](args, Path(scratch)))
+            if args.json != Path("/dev/stdout"):
+                table = [{key: row[key] for key in (*COLUMNS, *row) if key != "times"} for row in rows]
+                print(f"\n{name} ({machine})\n{tabulate(table, 'keys', floatfmt='.3f')}", flush=True)
+    if args.json:
+        args.json.parent.mkdir(parents=True, exist_ok=True)
+        args.json.write_text(json.dumps({"machine": machine} | report, indent=1))

@@ -1,0 +1,32 @@
+import json
+
+import pytest
+
+from psg_blip.benchmark import workload
+from psg_blip.benchmark.models import Inference, Training
+from psg_blip.benchmark.run import main
+
+
+@pytest.mark.parametrize(("name", "triplets"), [("CATQ", 100), ("Mask2Former", 0)])
+def test_random_weights_spare_no_work(name, triplets):
+    options = ["MODEL.META_ARCHITECTURE", name, "MODEL.DECODER.SLOTS", "100"]
+    assert Inference("demo.yaml", "cpu", options).prepare((150, 203))() == {"segments": 20, "triplets": triplets}
+
+
+def test_a_timed_step_moves_the_weights():
+    side = Training("demo.yaml", "cpu", ["SOLVER.WARMUP_ITERS", "0"])
+    before = side.trainer.model.decoder.queries.clone()
+    side.prepare((50, 70))()
+    assert (side.trainer.model.decoder.queries != before).float().mean() > 0.9
+
+
+def test_no_two_sizes_of_the_stream_pad_alike():
+    assert len({(-(-height // 32), -(-width // 32)) for height, width in workload.stream(31)}) == 31
+
+
+def test_report(scenes, trained, tmp_path, capsys):
+    files = "--data", scenes, "--predictions", trained / "inference/demo_test/graphs.jsonl", "--json", tmp_path / "a"
+    main(["scoring", "--images", "12", *map(str, files)])
+    floor, ours = json.loads((tmp_path / "a").read_text())["scoring"]
+    assert ours["images"] == 12 and ours["seconds"] == sorted(ours["times"])[1] and ours["peak_mb"] > 100
+    assert ours["speed_up"] == floor["seconds"] / ours["seconds"] and "12 images" in capsys.readouterr().out
