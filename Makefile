@@ -5,7 +5,7 @@ STAMP := .conda/.installed
 CONDA ?= $(firstword $(shell command -v micromamba || command -v mamba || command -v conda) $(MAMBA_EXE) $(CONDA_EXE))
 export PYTHONNOUSERSITE := 1
 
-.PHONY: env demo test lint
+.PHONY: env demo test soak lint
 env: $(STAMP)
 
 demo: env
@@ -13,6 +13,9 @@ demo: env
 
 test: env
 	"$(BIN)/python" -m pytest -n 2
+
+soak: env
+	"$(BIN)/python" -m pytest -m soak -rP
 
 lint: env
 	"$(BIN)/ruff" check .
@@ -30,4 +33,6 @@ lint: env
 
 $(STAMP): .conda/.created pyproject.toml setup.py
 	"$(BIN)/python" -m pip install --quiet --editable ".[dev]"
+	@# For a test of the export. It asks for NumPy 1, but runs on NumPy 2.
+	"$(BIN)/python" -m pip install --quiet --no-deps sgbench==1.0.0
 	touch $@

@@ -5,5 +5,5 @@ from setuptools import find_packages, setup
 setup(
     packages=[*find_packages(include=["psg_blip*"]), "psg_blip.configs"],
     package_dir={"psg_blip": "psg_blip", "psg_blip.configs": "configs"},
-    package_data={"psg_blip.configs": ["**/*.yaml"]},
+    package_data={"psg_blip.visualisation": ["page.html"], "psg_blip.configs": ["**/*.yaml"]},
 )

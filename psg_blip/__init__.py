@@ -14,6 +14,7 @@ from .checkpoint import Weights
 from .config import add_psg_config
 from .data.catalog import register_openpsg, register_psg
 from .errors import PsgError
+from .graph_reader import read_graphs
 from .modeling import CATQ, Mask2Former
 from .predictor import Predictor
 from .structures import SceneGraph, Vocabulary
@@ -27,6 +28,7 @@ __all__ = [
     "Vocabulary",
     "Weights",
     "add_psg_config",
+    "read_graphs",
     "register_psg",
 ]
 

@@ -1,17 +1,18 @@
 """Checkpoints, and what a model takes from them or from the official Mask2Former file. See docs/formats.md."""
 
 import logging
-import os
 from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
+import msgspec
 import torch
 import yaml
-from detectron2.config import CfgNode
+from detectron2.config import CfgNode, get_cfg
 
-from .config import set_vocabulary
+from .config import add_psg_config, check_model_names, set_vocabulary
 from .errors import PsgError
+from .files import written_whole
 from .modeling import CATQ
 from .modeling.blip2_weights import is_public, tokenizer_source
 from .modeling.mask2former_weights import COCO, from_official
@@ -48,12 +49,11 @@ def save_checkpoint(path: Path, model: MaskModel, cfg: CfgNode, trainer: dict[st
         "model": state,
         "trainer": trainer,
     }
-    partial = path.with_name(path.name + ".partial")
-    with partial.open("wb") as file:
-        torch.save(content, file)
-        file.flush()
-        os.fsync(file.fileno())
-    partial.replace(path)
+    with written_whole(path) as file:
+        try:
+            torch.save(content, file)
+        except RuntimeError as error:  # PyTorch hides a failed write behind an error of its own
+            raise error.__context__ or error from None
 
 
 class Weights:
@@ -65,10 +65,15 @@ class Weights:
         self.config: CfgNode | None = None
         self.vocabulary = COCO
         if content.get("format") == FORMAT:
-            if content["version"] != VERSION:
-                raise PsgError(f"{source} has format version {content['version']}; this psg-blip reads {VERSION}")
-            self.config = CfgNode(yaml.safe_load(content["config"]))
-            self.vocabulary = Vocabulary(**content["vocabulary"])
+            if content.get("version") != VERSION:
+                raise PsgError(f"{source} has format version {content.get('version')}; this psg-blip reads {VERSION}")
+            try:
+                self.vocabulary = msgspec.convert(content["vocabulary"], Vocabulary)
+                self.config = get_cfg()
+                add_psg_config(self.config)
+                _copy_known(yaml.safe_load(content["config"]), self.config)
+            except (KeyError, TypeError, AttributeError, ValueError, RecursionError, yaml.YAMLError) as error:
+                raise PsgError(f"{source} has a damaged config or vocabulary: {error!r}") from None
         self.holds_blip2 = any(key.startswith("blip2.") for key in self.state)
 
     def give_architecture(self, cfg: CfgNode) -> None:
@@ -80,10 +85,14 @@ class Weights:
             _copy_known(self.config.MODEL, cfg.MODEL)
             _copy_known(self.config.INPUT, cfg.INPUT)
             cfg.MODEL.DEVICE, cfg.MODEL.WEIGHTS = device, self.source
+            check_model_names(cfg, f"{self.source}: ")
             blip2 = cfg.MODEL.BLIP2
-            if cfg.MODEL.META_ARCHITECTURE == "CATQ" and blip2.ENABLED and blip2.WEIGHTS and not is_public(blip2):
+            if cfg.MODEL.META_ARCHITECTURE != "CATQ" or not blip2.ENABLED:
+                blip2.WEIGHTS = blip2.VIT_WEIGHTS = ""
+            if blip2.VIT_WEIGHTS or (blip2.WEIGHTS and not is_public(blip2)):
                 raise PsgError(
-                    f"{self.source} names a BLIP-2 that is neither the default nor on the hub: {blip2.WEIGHTS}"
+                    f"{self.source} names a BLIP-2 that is neither the default nor on the hub: "
+                    f"{blip2.VIT_WEIGHTS or blip2.WEIGHTS}"
                 )
 
     def give_blip2(self, cfg: CfgNode) -> None:
@@ -93,6 +102,7 @@ class Weights:
             enabled, tokenizer = own.ENABLED, own.TOKENIZER
             _copy_known(self.config.MODEL.BLIP2, own)
             own.ENABLED, own.TOKENIZER = enabled, tokenizer or own.TOKENIZER
+            own.WEIGHTS = own.VIT_WEIGHTS = ""  # whatever address the file gives, it holds the weights itself
 
     def restore(self, model: MaskModel, cfg: CfgNode) -> None:
         """Load every tensor of the model, to score it or to resume."""
@@ -114,16 +124,29 @@ class Weights:
         leave = tuple(f"{part}." for part in (theirs ^ ours) - SEGMENTER | named_blip2)
         if fresh := ours - theirs - named_blip2:
             logger.info(f"Not in {self.source}, and so at their initial values: {', '.join(sorted(fresh))}")
-        if self.vocabulary.classes != model.vocabulary.classes:
-            logger.info(f"The classes are not those of {self.source}, so the model gets new class heads")
-            leave += CLASS_HEADS
-        if "predicate_head" in theirs and self.vocabulary.predicates != model.vocabulary.predicates:
-            logger.info(f"The predicates are not those of {self.source}, so the model gets new predicate heads")
-            leave += PREDICATE_HEADS
+        for kind, heads in (("classes", CLASS_HEADS), ("predicates", PREDICATE_HEADS)):
+            old, new = getattr(self.vocabulary, kind), getattr(model.vocabulary, kind)
+            if old == new or not any(key.startswith(heads) for key in state):
+                continue
+            if sorted(old) == sorted(new):
+                logger.warning(f"{self.source} has the dataset's {kind} in another order, so its heads are reordered")
+                state = _reordered(state, heads, [old.index(name) for name in new])
+            else:
+                logger.info(f"The {kind} are not those of {self.source}, so the model gets new heads for them")
+                leave += heads
         load_exactly(model, state, self.source, type(model).__name__, leave)
 
     def _own_state(self, cfg: CfgNode) -> State:
         return from_official(self.state, cfg, self.source) if self.config is None else self.state
+
+
+def _reordered(state: State, heads: tuple[str, ...], order: list[int]) -> State:
+    """The heads' rows in this order. A last row, for no object or no relation, stays last."""
+    state = dict(state)
+    for key in [key for key in state if key.startswith(heads)]:
+        axis = int(key.startswith("decoder."))  # whose first axis is the decoders
+        state[key] = state[key].index_select(axis, torch.tensor([*order, len(order)][: state[key].shape[axis]]))
+    return state
 
 
 def _for_three_decoders(state: State, wanted: State, shift_objects: bool) -> State:
@@ -139,10 +162,14 @@ def _for_three_decoders(state: State, wanted: State, shift_objects: bool) -> Sta
     return state
 
 
-def _copy_known(source: CfgNode, target: CfgNode) -> None:
+def _copy_known(source: dict[str, Any], target: CfgNode) -> None:
     """Copy the keys that both have. Versions of detectron2 differ in keys that no model here reads."""
     for key in source.keys() & target.keys():
         if isinstance(target[key], CfgNode):
             _copy_known(source[key], target[key])
+        elif isinstance(target[key], list | tuple):
+            target[key] = type(target[key])(source[key])
+        elif target[key] is None or isinstance(source[key], str) == isinstance(target[key], str):
+            target[key] = source[key]
         else:
-            target[key] = tuple(source[key]) if isinstance(target[key], tuple) else source[key]
+            raise TypeError(f"{key} is {source[key]!r:.40}")

@@ -2,80 +2,161 @@
 
 import argparse
 import json
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
+from typing import Any
 
-from .data.annotations import AnnotationFile, decode_file, load_split
+import msgspec
+
+from .data.annotations import AnnotationFile, decode_json, faults
 from .data.catalog import cut_validation
-from .data.check import dataset_errors
+from .data.check import dataset_errors, summary
+from .data.importing import build_dataset
+from .data.records import load_split
 from .engine.run import start
 from .engine.settings import argument_parser
 from .errors import PsgError, exit_on_mistake
-from .evaluation import format_scores, score_file
+from .evaluation import format_scores, save_recall_plot, score_file
+from .files import require_unused, written_whole
+from .predict import photos_in, predict_photos
+from .predictor import THRESHOLD, TOP_K, Predictor
+
+ROOT_HELP = "the folder that the file's paths start from"
 
 
 def _demo(args: argparse.Namespace) -> None:
-    from .demo import run_demo  # matplotlib is slow to import
+    from .demo import run_demo  # this and the two below are slow to import
 
     run_demo(args.opts)
 
 
-def _predict(args: argparse.Namespace) -> None:
-    from .predict import predict_photos
+def _show(args: argparse.Namespace) -> None:
+    from .show import show
 
-    predict_photos(args.paths, args.weights, args.output)
+    show(args.file, args.image_root, args.output, args.ids, args.limit, args.top_k, args.threshold)
+
+
+def _export(args: argparse.Namespace) -> None:
+    from .export import export
+
+    export(args.predictions, args.format, args.output, args.annotations)
+    print(f"Wrote {args.output}")
+
+
+def _predict(args: argparse.Namespace) -> None:
+    require_unused(args.output)
+    photos = photos_in(args.paths)
+    predictor = Predictor(args.weights, args.device, top_k=args.top_k, threshold=args.threshold)
+    predict_photos(predictor, photos, args.output, not args.no_pictures)
+    print(f"Wrote {len(photos)} graphs to {args.output / 'graphs.jsonl'}", end="")
+    print("" if args.no_pictures else f"; open {args.output / 'index.html'}")
 
 
 def _score(args: argparse.Namespace) -> None:
-    if args.json and args.json.resolve() in (args.predictions.resolve(), args.annotations.resolve()):
-        raise PsgError(f"--json {args.json} would overwrite an input")
+    for output in filter(None, (args.json, args.plot)):
+        if output.resolve() in (args.predictions.resolve(), args.annotations.resolve()):
+            raise PsgError(f"writing {output} would overwrite an input")
     split = load_split(args.annotations, args.image_root, "train" if args.val_photos else args.split)
+    split.records = split.records[: args.first_images or None]
     scores = score_file(args.predictions, cut_validation(split, args.val_photos)[1] if args.val_photos else split)
     print(format_scores(scores))
     if args.json:
         args.json.parent.mkdir(parents=True, exist_ok=True)
         args.json.write_text(json.dumps(scores, indent=1))
+    if args.plot:
+        save_recall_plot(args.plot, scores)
 
 
 def _check(args: argparse.Namespace) -> None:
-    file = decode_file(args.annotations, AnnotationFile)
+    file = decode_json(args.annotations, AnnotationFile)
     errors = list(dataset_errors(file, args.image_root))
-    print(*errors, f"{len(file.data)} records, {len(errors)} errors", sep="\n")
+    print(summary(file), *errors, f"{len(file.data)} records, {len(errors)} errors", sep="\n")
     if errors:
         raise PsgError(f"{args.annotations} would spoil a run")
+
+
+def _import(args: argparse.Namespace) -> None:
+    require_unused(args.output)
+    content = build_dataset(args.panoptic, args.relations, args.image_root, args.photos, args.masks, args.test_share)
+    try:
+        fault = next(faults(file := msgspec.convert(content, AnnotationFile)), None)
+    except msgspec.ValidationError as error:
+        fault = str(error)
+    if fault:
+        raise PsgError(f"{', '.join(map(str, args.panoptic))}: {fault}")
+    with written_whole(args.output) as output:
+        output.write(msgspec.json.encode(content))
+    print(f"{summary(file)}\nWrote {args.output}")
+
+
+def _count(text: str) -> int:
+    if not text.isdecimal():
+        raise argparse.ArgumentTypeError(f"{text!r} is not a whole number, 0 or more")
+    return int(text)
+
+
+def _add_picture_options(add: Callable[..., Any]) -> None:
+    add("--output", type=Path, required=True, metavar="DIR", help="a new or empty folder")
+    add("--top-k", type=_count, default=TOP_K, metavar="K", help="the most predicted edges kept (%(default)s)")
+    add("--threshold", type=float, default=THRESHOLD, help="the least score of a predicted edge (%(default)s)")
 
 
 def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser("psg-blip", description="Panoptic scene graph generation.")
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
-    image_root = {"type": Path, "required": True, "help": "the folder that the file's paths start from"}
 
-    demo = commands.add_parser("demo", help="train and score a small model on drawn scenes")
-    demo.add_argument("opts", nargs="*", metavar="KEY VALUE", help="overrides of configs/demo.yaml")
-    demo.set_defaults(command=_demo)
+    def command(function: Callable[..., None], name: str, purpose: str, **more: Any) -> Callable[..., Any]:
+        own = commands.add_parser(name, help=purpose, description=purpose, **more)
+        own.set_defaults(command=function)
+        return own.add_argument
 
-    train = commands.add_parser("train", parents=[argument_parser()], add_help=False, help="train or evaluate")
-    train.set_defaults(command=start)
+    add = command(_demo, "demo", "train and score a small model on drawn scenes")
+    add("opts", nargs="*", metavar="KEY VALUE", help="overrides of configs/demo.yaml")
 
-    score = commands.add_parser("score", help="score a graphs.jsonl")
-    score.add_argument("predictions", type=Path)
-    score.add_argument("--annotations", type=Path, required=True, help="a file in OpenPSG's format")
-    score.add_argument("--image-root", **image_root)  # type: ignore[arg-type]
-    score.add_argument("--split", choices=["test", "train"], default="test")
-    score.add_argument("--val-photos", type=int, metavar="N", help="score the split of DATASETS.VAL_PHOTOS N instead")
-    score.add_argument("--json", type=Path, metavar="OUT", help="also write the scores here")
-    score.set_defaults(command=_score)
+    command(start, "train", "train or evaluate", parents=[argument_parser()], add_help=False)
 
-    predict = commands.add_parser("predict", help="write graphs and pictures for photos")
-    predict.add_argument("paths", type=Path, nargs="+", metavar="PATH", help="photos, or folders of them")
-    predict.add_argument("--weights", required=True, metavar="CHECKPOINT")
-    predict.add_argument("--output", type=Path, required=True, metavar="DIR", help="a new or empty folder")
-    predict.set_defaults(command=_predict)
+    add = command(_predict, "predict", "write graphs, pictures and a page for photos")
+    add("paths", type=Path, nargs="+", metavar="PATH", help="photos, or folders of them")
+    add("--weights", required=True, metavar="CHECKPOINT")
+    _add_picture_options(add)
+    add("--device", help="such as cpu or cuda:1; by default the GPU, if there is one")
+    add("--no-pictures", action="store_true", help="write only graphs.jsonl")
 
-    check = commands.add_parser("check", help="validate a dataset")
-    check.add_argument("annotations", type=Path)
-    check.add_argument("--image-root", **image_root)  # type: ignore[arg-type]
-    check.set_defaults(command=_check)
+    add = command(_score, "score", "score a graphs.jsonl")
+    add("predictions", type=Path)
+    add("--annotations", type=Path, required=True, help="a file in OpenPSG's format")
+    add("--image-root", type=Path, required=True, help=ROOT_HELP)
+    add("--split", choices=["test", "train"], default="test")
+    add("--val-photos", type=_count, metavar="N", help="score the split of DATASETS.VAL_PHOTOS N instead")
+    add("--first-images", type=_count, metavar="N", help="as DATASETS.FIRST_IMAGES N")
+    add("--json", type=Path, metavar="OUT", help="also write the scores here")
+    add("--plot", type=Path, metavar="PNG", help="also plot each predicate's recall here")
+
+    add = command(_check, "check", "validate a dataset")
+    add("annotations", type=Path)
+    add("--image-root", type=Path, required=True, help=ROOT_HELP)
+
+    add = command(_show, "show", "draw a dataset's annotations, or saved predictions")
+    add("file", type=Path, help="an annotation file, or a .jsonl of graphs")
+    add("--image-root", type=Path, default=Path(), help=ROOT_HELP)
+    _add_picture_options(add)
+    add("--ids", nargs="+", default=[], metavar="IMAGE_ID", help="draw just these")
+    add("--limit", type=_count, default=100, metavar="N", help="draw the first N (%(default)s); 0 for all")
+
+    add = command(_import, "import", "build a dataset from COCO panoptic annotations and a table of relations")
+    add("panoptic", type=Path, nargs="+", help="COCO panoptic JSON files")
+    add("relations", type=Path, help="CSV: image, subject segment id, predicate, object segment id, and maybe split")
+    add("--image-root", type=Path, required=True, help="the folder that the new file's paths will start from")
+    add("--output", type=Path, required=True, metavar="JSON")
+    add("--photos", type=Path, metavar="DIR", help="where the photos are, if not as in COCO's layout")
+    add("--masks", type=Path, metavar="DIR", help="where the PNGs are, likewise")
+    add("--test-share", type=float, default=0.2, help="of the photos, if the table has no split (%(default)s)")
+
+    add = command(_export, "export", "write saved predictions in another tool's format")
+    add("predictions", type=Path)
+    add("--format", required=True, choices=["competition", "sgbench", "coco"])
+    add("--output", type=Path, required=True, help="a new folder; for sgbench, a new ZIP file")
+    add("--annotations", type=Path, help="the dataset: needed for the competition, and for classes not COCO's")
     return parser
 
 

@@ -4,7 +4,9 @@ from pathlib import Path
 
 import torch
 from detectron2.config import CfgNode
+from detectron2.modeling import BACKBONE_REGISTRY, META_ARCH_REGISTRY
 
+from .errors import PsgError
 from .structures import Vocabulary
 
 _PACKAGE = Path(__file__).parent
@@ -28,6 +30,9 @@ def add_psg_config(cfg: CfgNode) -> None:
     cfg.DATASETS.VAL_PHOTOS = 0
     # Over 0, use only the first so many images of each dataset: for trial runs.
     cfg.DATASETS.FIRST_IMAGES = 0
+    # A file in OpenPSG's format, and the folder that its paths start from. They give own_train and own_test.
+    cfg.DATASETS.ANNOTATIONS = ""
+    cfg.DATASETS.IMAGE_ROOT = ""
     # Where demo_train and demo_test are drawn when a run first names them.
     cfg.DATASETS.DEMO_ROOT = "output/demo_scenes"
 
@@ -40,10 +45,14 @@ def add_psg_config(cfg: CfgNode) -> None:
     cfg.SOLVER.DECAY_EPOCHS = (15.0,)
     # Images that a process takes at once. It accumulates gradients up to its share of IMS_PER_BATCH.
     cfg.SOLVER.IMS_PER_FORWARD = 1
+    # Numbered checkpoints kept, the oldest going first; 0 keeps all. The final and the best always stay.
+    cfg.SOLVER.CHECKPOINTS_KEPT = 3
     cfg.SOLVER.BACKBONE_MULTIPLIER = 0.1
     cfg.SOLVER.BETAS = (0.9, 0.999)
     # Like SOLVER.AMP.ENABLED, for inference: bf16 where the device has it.
     cfg.TEST.AMP = True
+    # The score on the validation split that chooses model_best.pth.
+    cfg.TEST.BEST_BY = "single_mask/mR@20"
 
 
 def _add_model(model: CfgNode) -> None:
@@ -126,6 +135,14 @@ def _add_blip2(model: CfgNode) -> None:
             "use_qformer_text_input": True,
         }
     )
+
+
+def check_model_names(cfg: CfgNode, place: str = "") -> None:
+    name, backbone = cfg.MODEL.META_ARCHITECTURE, cfg.MODEL.BACKBONE.NAME
+    if name not in META_ARCH_REGISTRY or not hasattr(META_ARCH_REGISTRY.get(name), "postprocess"):
+        raise PsgError(f"{place}MODEL.META_ARCHITECTURE is {name!r}, which is not a model of psg-blip, such as CATQ")
+    if backbone not in BACKBONE_REGISTRY:
+        raise PsgError(f"{place}MODEL.BACKBONE.NAME is {backbone!r}, which is not registered")
 
 
 def set_vocabulary(cfg: CfgNode, vocabulary: Vocabulary) -> None:

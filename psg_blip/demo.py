@@ -8,17 +8,15 @@ import torch
 from tabulate import tabulate
 
 from .config import CONFIGS
-from .data.annotations import record_photo
 from .data.catalog import load_dataset
-from .engine.datasets import register_demo
+from .engine.datasets import register_named
 from .engine.run import main as train
 from .engine.settings import load_config
 from .evaluation.prior import score_prior
 from .predictor import Predictor
-from .visualisation import save_picture
+from .visualisation import draw_picture, encode_png, stack_pictures
 
-SCENES_SHOWN = 6
-LEAST_SCORE_SHOWN = 0.3
+SCENES_SHOWN = 3
 
 
 def run_demo(options: list[str]) -> None:
@@ -31,11 +29,10 @@ def run_demo(options: list[str]) -> None:
     train(["--config-file", config, "--resume", "--num-gpus", str(processes), "MODEL.DEVICE", "cpu", *options])
 
     output, name = Path(cfg.OUTPUT_DIR), cfg.DATASETS.TEST[0]
-    register_demo(cfg)
+    register_named(cfg)
     test, predictor = load_dataset(name), Predictor(output / "model_final.pth", "cpu")
-    graphs = [(photo, predictor(photo)) for photo in map(record_photo, test.records[:SCENES_SHOWN])]
-    shown = [(photo, graph.select_edges(graph.edge_scores >= LEAST_SCORE_SHOWN)) for photo, graph in graphs]
-    save_picture(output / "graphs.png", shown, columns=2)
+    pictures = [draw_picture(predictor(record["file_name"])) for record in test.records[:SCENES_SHOWN]]
+    (output / "graphs.png").write_bytes(encode_png(stack_pictures(pictures)))
 
     results = {
         "small CATQ+ (its BLIP-2 is untrained)": json.loads((output / f"metrics_{name}.json").read_text()),

@@ -11,8 +11,8 @@ class PsgError(Exception):
 
 @contextmanager
 def exit_on_mistake() -> Iterator[None]:
-    """End the process with one line, and no traceback, on a PsgError."""
+    """End the process with one line, and no traceback, on a PsgError or a fault of the disk."""
     try:
         yield
-    except PsgError as error:
+    except (PsgError, OSError) as error:
         sys.exit("error: " + " ".join(line.strip() for line in str(error).splitlines()))

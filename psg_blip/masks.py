@@ -55,6 +55,17 @@ class RunLengths:
         runs, _ = decode_counts([self.rles[index]["counts"]])
         return np.repeat(np.arange(len(runs)) % 2 == 1, runs).reshape(self.size, order="F")
 
+    def paint(self, size: tuple[int, int] | None = None) -> np.ndarray:
+        """(H, W) int32: each pixel's mask + 1, or 0. Given a smaller size, no mask is ever made in full."""
+        size = size or self.size
+        y, x = (((np.arange(new) + 0.5) * old / new).astype(np.int32) for new, old in zip(size, self.size, strict=True))
+        places = (x[:, None] * self.size[0] + y).ravel()
+        pixels = np.zeros(len(places), np.int32)
+        for number, rle in enumerate(self.rles, 1):
+            ends = np.searchsorted(places, decode_counts([rle["counts"]])[0].cumsum(dtype=np.int32))
+            pixels[np.repeat(np.arange(len(ends)) % 2 == 1, np.diff(ends, prepend=0))] = number
+        return np.ascontiguousarray(pixels.reshape(size, order="F"))
+
     def intersections(self, other: "RunLengths") -> np.ndarray:
         """(N, M) pixels that each of these masks shares with each of the other's."""
         if not self.rles or not other.rles:
@@ -63,6 +74,7 @@ class RunLengths:
         shares = np.asarray(coco.iou(self.rles, other.rles, [True] * len(other.rles)))
         return np.rint(shares * self.areas()[:, None]).astype(np.int64)
 
+    @cached_property
     def disjoint(self) -> bool:
         return not self.rles or bool(coco.area(coco.merge(self.rles)) == self.areas().sum())
 
@@ -122,6 +134,7 @@ def decode_counts(texts: list[bytes]) -> tuple[np.ndarray, np.ndarray]:
     for start, stop in pairwise(bounds.tolist()):
         for chain in (runs[start + 1 : stop : 2], runs[start + 2 : stop : 2]):
             np.add.accumulate(chain, out=chain)
-    if runs.min() < 0:
-        raise ValueError("a run is negative")
+    # pycocotools takes an empty run, but for a mask's first, as the mask's end.
+    if runs.min() < 0 or np.count_nonzero(runs == 0) > np.count_nonzero(runs[bounds[:-1]] == 0):
+        raise ValueError("a run is negative or empty")
     return runs, bounds[:-1]

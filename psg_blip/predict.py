@@ -1,48 +1,58 @@
 """`psg-blip predict`: graphs and pictures for files and folders of photos."""
 
+import os
 import sys
 from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from tqdm import tqdm
 
-from .data.images import read_photo
+from .data.images import find_photos
 from .errors import PsgError
+from .files import require_unused
 from .graph_file import encode_graph
 from .predictor import Predictor
-from .visualisation import save_picture
-
-PHOTO_SUFFIXES = {".jpg", ".jpeg", ".png", ".webp", ".bmp", ".tif", ".tiff"}
+from .structures import SceneGraph
 
 
-def find_photos(paths: Sequence[Path]) -> list[Path]:
-    photos = []
+def photos_in(paths: Sequence[Path]) -> list[Path]:
+    """Each photo once, however many of the paths lead to it."""
+    photos: dict[str, Path] = {}
     for path in paths:
         if not path.exists():
             raise PsgError(f"no file or folder at {path.absolute()}")
-        photos += sorted(p for p in path.rglob("*") if p.suffix.lower() in PHOTO_SUFFIXES) if path.is_dir() else [path]
+        for photo in find_photos(path) if path.is_dir() else [path]:
+            photos.setdefault(os.path.normpath(photo.absolute()), photo)
     if not photos:
         raise PsgError(f"no photo in {', '.join(map(str, paths))}")
-    return list(dict.fromkeys(photos))
+    return list(photos.values())
 
 
-def predict_photos(paths: Sequence[Path], checkpoint: str, output: Path) -> None:
-    """Write output/graphs.jsonl and a picture for each photo. A broken photo is named and passed over."""
-    if output.exists() and (not output.is_dir() or any(output.iterdir())):
-        raise PsgError(f"{output} is in use; give a new or empty folder as --output")
-    photos, predictor, broken = find_photos(paths), Predictor(checkpoint), 0
+def predict_photos(predictor: Predictor, photos: list[Path], output: Path, pictures: bool = True) -> None:
+    """Write output/graphs.jsonl and, with `pictures`, a gallery. A broken photo is named and passed over."""
+    require_unused(output)
     output.mkdir(parents=True, exist_ok=True)
-    with (output / "graphs.jsonl").open("wb") as lines:
-        for index, path in enumerate(tqdm(photos, "predicting", disable=None)):
-            try:
-                photo = read_photo(path)
-            except PsgError as error:
-                tqdm.write(str(error), sys.stderr)
+    with (output / "graphs.jsonl").open("xb") as lines, ThreadPoolExecutor(1) as writer:
+        if pictures:
+            from .visualisation import Gallery  # slow to import
+
+            gallery = Gallery(output)
+
+        def write(name: str, graph: SceneGraph) -> None:
+            lines.write(encode_graph(graph, name, name))
+            lines.flush()
+            if pictures:
+                gallery.add(name, graph)
+
+        writing, broken = writer.submit(lines.flush), 0
+        for path, graph in predictor.each(photos):
+            if isinstance(graph, PsgError):
+                tqdm.write(f"error: {graph}", sys.stderr)
                 broken += 1
                 continue
-            graph = predictor(photo)
-            lines.write(encode_graph(graph, str(index), str(path)))
-            save_picture(output / f"{index}_{path.stem[:60]}.png", [(photo, graph)])
+            writing.result()
+            writing = writer.submit(write, os.fsencode(str(path)).decode(errors="backslashreplace"), graph)
+        writing.result()
     if broken:
         raise PsgError(f"{broken} of {len(photos)} photos could not be read; the rest are in {output}")
-    print(f"Wrote {len(photos)} graphs and pictures to {output}")

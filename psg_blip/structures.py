@@ -1,6 +1,8 @@
 """The scene graph, which serves as ground truth and as every model's output."""
 
 from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -43,6 +45,7 @@ class SceneGraph:
     edge_scores: np.ndarray = field(default_factory=lambda: np.ones(0))  # (E,), 1 if not given
     crowd: np.ndarray = field(default_factory=lambda: np.ones(0))  # (N,) bool, False if not given
     unmerged: "SceneGraph | None" = None  # a triplet model's own overlapping masks, which the papers score
+    photo: np.ndarray | None = None  # a small RGB copy, for pictures; it is not saved
 
     def __post_init__(self) -> None:
         self.labels = np.asarray(self.labels, np.int64)
@@ -71,6 +74,14 @@ class SceneGraph:
     def select_edges(self, index: np.ndarray | slice) -> "SceneGraph":
         return replace(self, edges=self.edges[index], edge_scores=self.edge_scores[index])
 
+    def best_edges(self, top_k: int | None, threshold: float = 0) -> "SceneGraph":
+        """Keep the first `top_k` edges that score at least `threshold`. `unmerged` also loses the masks it spares."""
+        graph = self.select_edges(np.flatnonzero(self.edge_scores >= threshold)[:top_k])
+        if self.unmerged:
+            unmerged = self.unmerged.best_edges(top_k, threshold)
+            graph.unmerged = unmerged.select_nodes(np.unique(unmerged.edges[:, :2]))
+        return graph
+
     def one_edge_per_pair(self) -> "SceneGraph":
         """Keep the first edge of each ordered pair."""
         _, first = np.unique(self.edges[:, 0] * len(self.labels) + self.edges[:, 1], return_index=True)
@@ -83,6 +94,36 @@ class SceneGraph:
             self.vocabulary.classes[label] + (f" {labels[: i + 1].count(label)}" if labels.count(label) > 1 else "")
             for i, label in enumerate(labels)
         ]
+
+    def save(self, path: str | Path) -> None:
+        """As JSON: a line of graphs.jsonl, with the vocabulary."""
+        from .graph_file import save_graph
+
+        save_graph(self, Path(path))
+
+    @staticmethod
+    def load(path: str | Path) -> "SceneGraph":
+        from .graph_reader import load_graph
+
+        return load_graph(Path(path))
+
+    def to_networkx(self) -> Any:
+        """A MultiDiGraph. Nodes are indices, with name, label, score and bbox; edges have predicate and score."""
+        import networkx
+
+        graph, boxes = networkx.MultiDiGraph(), self.masks.run_lengths().boxes().tolist()
+        for node, (name, label) in enumerate(zip(self.node_names(), self.labels, strict=True)):
+            score = float(self.scores[node])
+            graph.add_node(node, name=name, label=self.vocabulary.classes[label], score=score, bbox=boxes[node])
+        for (s, o, p), score in zip(self.edges.tolist(), self.edge_scores.tolist(), strict=True):
+            graph.add_edge(s, o, predicate=self.vocabulary.predicates[p], score=score)
+        return graph
+
+    def _repr_png_(self) -> bytes:
+        """What a notebook shows."""
+        from .visualisation import draw_picture, encode_png
+
+        return encode_png(draw_picture(self))
 
     def __str__(self) -> str:
         names = self.node_names()

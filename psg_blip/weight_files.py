@@ -24,6 +24,7 @@ from .errors import PsgError
 logger = logging.getLogger(__name__)
 
 State = dict[str, Tensor]
+FETCH_BY_HAND = "Fetch it another way, and give its path as MODEL.WEIGHTS or, for BLIP-2, as MODEL.BLIP2.WEIGHTS"
 
 
 def is_url(source: str) -> bool:
@@ -45,10 +46,7 @@ def local_file(source: str) -> Path:
                 if not path.is_file():
                     _download(source, path)
         except (OSError, HTTPException) as error:
-            raise PsgError(
-                f"cannot download {source}: {error}. Fetch it another way, "
-                "and give its path as MODEL.WEIGHTS or, for BLIP-2, as MODEL.BLIP2.WEIGHTS"
-            ) from None
+            raise PsgError(f"cannot download {source}: {error}. {FETCH_BY_HAND}") from None
     return path
 
 
@@ -69,19 +67,30 @@ def _download(url: str, path: Path) -> None:
     partial.replace(path)
 
 
+def _plain_dtype(*arguments: Any) -> np.dtype:
+    if (dtype := np.dtype(*arguments)).kind not in "biuf":
+        raise pickle.UnpicklingError(f"it asks for an array of {dtype}, and only numbers are allowed")
+    return dtype
+
+
 class _ArrayUnpickler(pickle.Unpickler):
     ALLOWED = {
         "collections.OrderedDict",
         "_codecs.encode",
-        "numpy.dtype",
-        "numpy.ndarray",
-        "numpy._core.multiarray._reconstruct",
         "numpy._core.multiarray.scalar",
         "numpy._core.numeric._frombuffer",
+    }
+    # The real ones could make an array of objects from raw bytes.
+    STAND_INS = {
+        "numpy.dtype": _plain_dtype,
+        "numpy.ndarray": None,
+        "numpy._core.multiarray._reconstruct": lambda *_: np.empty(0),
     }
 
     def find_class(self, module: str, name: str) -> Any:
         module = module.replace("numpy.core.", "numpy._core.")  # as NumPy 1 named it
+        if f"{module}.{name}" in self.STAND_INS:
+            return self.STAND_INS[f"{module}.{name}"]
         if f"{module}.{name}" not in self.ALLOWED:
             raise pickle.UnpicklingError(f"it asks for {module}.{name}, and only arrays are allowed")
         return super().find_class(module, name)
@@ -97,17 +106,21 @@ def read_file(source: str) -> dict[str, Any]:
         else:
             content = torch.load(path, map_location="cpu", weights_only=True, mmap=zipfile.is_zipfile(path))
     except Exception as error:  # a damaged pickle can raise almost anything
-        cause = re.search(r"Unsupported global: GLOBAL \S+|$", str(error))
-        raise PsgError(f"cannot read {path} as weights: {cause and cause[0] or error!r}") from None
-    if not isinstance(content, dict):
-        raise PsgError(f"cannot read {path} as weights: it holds a {type(content).__name__}")
+        cause = re.search(r"GLOBAL \S+|(?<=WeightsUnpickler error:)\s*(?!.*GLOBAL)\S.*", str(error))
+        if is_url(source):  # a server that gives no length can cut a file unseen
+            path.unlink(missing_ok=True)
+        reason = f"only tensors are allowed, and it holds: {cause[0].strip()}" if cause else repr(error)[:200]
+        advice = f". {FETCH_BY_HAND}" if is_url(source) else ""
+        raise PsgError(f"cannot read {source} as weights: {reason}{advice}") from None
+    if not isinstance(content, dict) or not isinstance(content.get("model", content), dict):
+        raise PsgError(f"cannot read {source} as weights: it holds no dict of them")
     return content
 
 
 def tensors_of(content: dict[str, Any]) -> State:
     state = content.get("model", content)
     return {
-        key: value if isinstance(value, Tensor) else torch.tensor(value)
+        str(key): value if isinstance(value, Tensor) else torch.tensor(value)
         for key, value in state.items()
         if isinstance(value, Tensor | np.ndarray)
     }

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 import torch
 
-from psg_blip.data.annotations import load_split
+from psg_blip.data.records import load_split
 from psg_blip.data.scenes import write_scenes
 from tests.helpers import ROOT, train_net
 

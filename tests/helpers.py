@@ -1,3 +1,4 @@
+import multiprocessing
 import os
 import subprocess
 import sys
@@ -8,9 +9,12 @@ import torch
 from detectron2.modeling import build_model
 from pycocotools import mask as coco
 
+from psg_blip import cli
 from psg_blip.config import set_vocabulary
 from psg_blip.data.mapper import TrainingMapper
+from psg_blip.data.records import Split
 from psg_blip.engine.settings import load_config
+from psg_blip.evaluation import Scorer
 from psg_blip.masks import RunLengths
 from psg_blip.structures import SceneGraph, Vocabulary
 
@@ -48,6 +52,13 @@ def graph_of(labels, masks, edges=(), **fields):
     return SceneGraph(WORDS, labels, RunLengths(rles, masks.shape[1:]), edges, **fields)
 
 
+def score(*images):
+    scorer = Scorer(WORDS)
+    for prediction, truth in images:
+        scorer.add(prediction, truth)
+    return scorer.scores(Split(WORDS, [], set(range(len(images))), ROOT, [1, 20, 300]))
+
+
 def strips(*spans, width=20):
     """Masks of one row: each is on from start to stop."""
     return np.array([[[start <= x < stop for x in range(width)]] for start, stop in spans]).reshape(-1, 1, width)
@@ -73,3 +84,23 @@ def train_net(scenes, output, flags=(), options=(), **keywords):
 
 def stored(path):
     return torch.load(path, weights_only=True)
+
+
+def psg_blip(*arguments):
+    cli.main([str(argument) for argument in arguments])
+
+
+def forked(function, *arguments):
+    """Start a process of its own, without the wait for the imports."""
+    context = multiprocessing.get_context("forkserver")
+    slow = ["transformers.models.blip_2.modeling_blip_2", "transformers.models.clip.modeling_clip", "scipy.optimize"]
+    context.set_forkserver_preload(["tests.helpers", "torch.utils.tensorboard", "matplotlib.figure", *slow])
+    process = context.Process(target=function, args=arguments)
+    process.start()
+    return process
+
+
+def status(process):
+    process.join(120)
+    process.kill()
+    return process.exitcode

@@ -1,18 +1,20 @@
 import logging
+import select
+import socket
 from dataclasses import replace
 
 import pytest
 import torch
 
-from psg_blip import PsgError
+from psg_blip import Predictor, PsgError
 from psg_blip.checkpoint import Weights, save_checkpoint
-from tests.helpers import WORDS, config, small_model, stir, stored
+from tests.helpers import WORDS, config, forked, psg_blip, small_model, status, stir, stored, train_net_command
 
 
 @pytest.fixture
 def saved(tmp_path):
-    def save(*options):
-        cfg, model = small_model(*options)
+    def save(*options, **keywords):
+        cfg, model = small_model(*options, **keywords)
         save_checkpoint(tmp_path / "model.pth", stir(model), cfg)
         return model, Weights(str(tmp_path / "model.pth"))
 
@@ -52,8 +54,8 @@ def test_weights_that_do_not_fit_are_refused(saved):
 @pytest.mark.parametrize(
     ("change", "heads", "message"),
     [
-        ({"things": ("dog", "cat")}, {"decoder.class_head"}, "new class heads"),
-        ({"predicates": ("a", "b")}, {"predicate_head.2", "visual_decoder.predicate_head"}, "new predicate heads"),
+        ({"things": ("dog", "cow")}, {"decoder.class_head"}, "classes are not"),
+        ({"predicates": ("a", "b")}, {"predicate_head.2", "visual_decoder.predicate_head"}, "predicates are not"),
     ],
 )
 def test_another_vocabulary_gets_new_heads(saved, caplog, change, heads, message):
@@ -76,3 +78,60 @@ def test_catq_starts_from_our_own_mask2former(saved, shift):
     torch.testing.assert_close(masks, torch.cat([expected, expected.roll(int(shift), 0)]), atol=1e-3, rtol=0)
     with pytest.raises(PsgError, match="does not fit CATQ"):
         weights.restore(model, cfg)
+
+
+def test_the_same_names_in_another_order_keep_their_meaning(saved, caplog):
+    source, weights = saved("MODEL.LOSS.SEESAW.ENABLED", True)
+    words = replace(WORDS, things=("dog", "cat"), predicates=("near", "over", "on"))
+    cfg, model = small_model("MODEL.LOSS.SEESAW.ENABLED", True, vocabulary=words)
+    weights.initialise(model, cfg)
+    images = [torch.randint(256, (3, 64, 64))]
+    theirs, ours = (m.eval().predict(images)[0] for m in (source, model))
+    torch.testing.assert_close(ours.class_logits, theirs.class_logits[..., [1, 0, 2, 3]])
+    torch.testing.assert_close(ours.predicate_logits, theirs.predicate_logits[..., [1, 2, 0, 3]])
+    assert "another order" in caplog.text
+
+
+def with_config(weights, *options, **changes):
+    content, cfg = stored(weights.source), weights.config.clone()
+    cfg.merge_from_list(list(options))
+    torch.save(content | {"config": cfg.dump()} | changes, path := weights.source + ".changed")
+    return path
+
+
+def test_a_checkpoints_config_chooses_no_address_and_no_folder(saved, scenes, split, tmp_path):
+    _, weights = saved(vocabulary=split.vocabulary)
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        url, elsewhere = f"http://127.0.0.1:{server.getsockname()[1]}/a.pth", str(tmp_path / "elsewhere")
+        for key in ("MODEL.BLIP2.WEIGHTS", "MODEL.BLIP2.VIT_WEIGHTS"):
+            path = with_config(weights, key, url)
+            with pytest.raises(PsgError, match="neither the default nor on the hub"):
+                Predictor(path)
+            start = train_net_command(scenes, tmp_path / key, options=["MODEL.WEIGHTS", path, "SOLVER.MAX_ITER", 1])
+            assert status(forked(psg_blip, "train", *start)) == 0
+        path = with_config(weights, "MODEL.WEIGHTS", url, "OUTPUT_DIR", elsewhere, "DATASETS.DEMO_ROOT", elsewhere)
+        evaluate = train_net_command(scenes, tmp_path / "out", ["--eval-only"], ["MODEL.WEIGHTS", path])
+        assert status(forked(psg_blip, "train", *evaluate)) == 0 and not (tmp_path / "elsewhere").exists()
+        assert select.select([server], [], [], 0)[0] == []
+
+
+@pytest.mark.parametrize(
+    ("changes", "message"),
+    [
+        ({"config": "!!python/object/apply:os.getpid []"}, "damaged config"),
+        ({"config": "MODEL: {DIM: wide}"}, "damaged config"),
+        ({"config": "MODEL: {META_ARCHITECTURE: RetinaNet}"}, "not a model of psg-blip"),
+        ({"vocabulary": {"things": 3}}, "damaged config or vocabulary"),
+        ({"model": [1]}, "holds no dict"),
+    ],
+)
+def test_a_damaged_checkpoint_is_named(saved, changes, message):
+    with pytest.raises(PsgError, match=f"model.pth.changed.*{message}"):
+        Predictor(with_config(saved()[1], **changes))
+
+
+def test_weights_that_are_not_finite_give_no_graph(saved):
+    model, _ = saved()
+    model.predicate_head[0].bias.data[0] = torch.nan
+    with pytest.raises(PsgError, match="not finite"):
+        model.eval()([{"image": torch.zeros(3, 32, 32)}])

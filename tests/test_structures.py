@@ -22,13 +22,20 @@ def test_run_lengths_against_pycocotools_and_dense_masks(shape):
     pixels[:, shape[1] // 4 : shape[1] // 2] = 1
     ids = np.array([3, 1, 7, 2])
     dense, masks = pixels == ids[:, None, None], IdMap(pixels, ids).run_lengths()
-    assert masks.rles == [coco.encode(np.asfortranarray(mask)) for mask in dense] and masks.disjoint()
+    assert masks.rles == [coco.encode(np.asfortranarray(mask)) for mask in dense] and masks.disjoint
     assert all(np.array_equal(masks.dense(i), dense[i]) for i in range(4))
+    assert np.array_equal(masks.paint(), (dense * np.arange(1, 5)[:, None, None]).sum(0))
     others = np.random.rand(3, *shape) < 0.5
     assert np.array_equal(masks.intersections(graph_of([0] * 3, others).masks), (dense[:, None] & others).sum((2, 3)))
 
 
-@pytest.mark.parametrize("text", [b"", b"5o", b"5 5", b"5~", b"5O", b"oooooooo1"])
+@pytest.mark.parametrize("text", [b"", b"5o", b"5 5", b"5~", b"5O", b"505", b"oooooooo1"])
 def test_malformed_counts_are_refused(text):
     with pytest.raises(ValueError):
-        decode_counts(text)
+        decode_counts([text])
+
+
+def test_networkx():
+    graph = graph_of([0, 1, 0], strips((0, 1), (1, 3), (3, 6)), [(2, 1, 0), (2, 1, 1)]).to_networkx()
+    assert dict(graph.nodes("name")) == {0: "cat 1", 1: "dog", 2: "cat 2"} and graph.nodes[1]["bbox"] == [1, 0, 3, 1]
+    assert list(graph.edges(data="predicate")) == [(2, 1, "on"), (2, 1, "near")]

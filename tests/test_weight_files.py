@@ -23,10 +23,11 @@ def server(tmp_path, monkeypatch):
         def do_GET(self):
             httpd.requests += 1
             self.send_response(404 if httpd.fault == "missing" else 200)
-            self.send_header("Content-Length", str(len(BODY)))
+            if httpd.fault != "cut unseen":
+                self.send_header("Content-Length", str(len(BODY)))
             self.send_header("Content-Type", "text/html" if httpd.fault == "page" else "application/octet-stream")
             self.end_headers()
-            self.wfile.write({"cut": BODY[:20], "changed": BODY[::-1]}.get(httpd.fault, BODY))
+            self.wfile.write({"cut": BODY[:20], "cut unseen": BODY[:20], "changed": BODY[::-1]}.get(httpd.fault, BODY))
 
     with HTTPServer(("127.0.0.1", 0), Handler) as httpd:
         httpd.requests, httpd.fault = 0, None
@@ -69,3 +70,17 @@ def test_a_file_that_asks_for_another_object_is_refused(tmp_path, name):
     with pytest.raises(PsgError, match="mkdir"):
         read_tensors(str(tmp_path / name))
     assert not (tmp_path / "made").exists()
+
+
+def test_a_download_cut_with_no_length_given_is_not_kept(server):
+    server.fault, url = "cut unseen", server.url.replace("model_final", "other")
+    with pytest.raises(PsgError, match="cannot read .* give its path"):
+        read_tensors(url)
+    server.fault = None
+    assert read_tensors(url)["w"].tolist() == [0, 1, 2]
+
+
+def test_an_array_of_objects_is_refused(tmp_path):
+    (tmp_path / "m.pkl").write_bytes(pickle.dumps({"model": {"w": np.array([None])}}))
+    with pytest.raises(PsgError, match="only numbers"):
+        read_tensors(str(tmp_path / "m.pkl"))

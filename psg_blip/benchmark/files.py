@@ -12,10 +12,10 @@ import numpy as np
 from detectron2.data import DatasetCatalog
 
 from ..config import set_vocabulary
-from ..data.annotations import load_split
 from ..data.catalog import register_root
 from ..data.images import fitted_size, read_photo
 from ..data.loader import training_batches
+from ..data.records import load_split
 from ..engine.settings import load_config
 from ..evaluation import score_file
 

@@ -19,7 +19,7 @@ from . import workload
 
 
 def _config(file: str, device: str, options: list[str]) -> CfgNode:
-    cfg = load_config(file, ["MODEL.DEVICE", device, "MODEL.BLIP2.WEIGHTS", "", "INPUT.MIN_SIZE_TEST", "0", *options])
+    cfg = load_config(file, ["MODEL.DEVICE", device, "MODEL.BLIP2.WEIGHTS", "", *options])
     set_vocabulary(cfg, workload.VOCABULARY)
     return cfg
 
@@ -31,16 +31,16 @@ def _precision(mixed: bool, device: str) -> str:
 class Inference:
     """An array in, a graph out."""
 
-    def __init__(self, file: str, device: str, options: list[str]) -> None:
-        cfg = _config(file, device, options)
+    def __init__(self, file: str, device: str, options: list[str], resize: bool = False) -> None:
+        cfg = _config(file, device, options + ([] if resize else ["INPUT.MIN_SIZE_TEST", "0"]))
         with tempfile.TemporaryDirectory() as folder:
             save_checkpoint(Path(folder, "model.pth"), build_model(cfg), cfg)
-            self.predictor = Predictor(Path(folder, "model.pth"), device)
+            self.predictor = Predictor(Path(folder, "model.pth"), device, top_k=None, threshold=0)
         self.precision, model = _precision(cfg.TEST.AMP, device), self.predictor.model
         finish = model.postprocess
         model.postprocess = lambda found, index, frame: finish(workload.plant(found, frame.resized), index, frame)
 
-    def prepare(self, size: workload.Size) -> Callable[[], dict[str, int]]:
+    def prepare(self, size: workload.Size) -> Callable[[], object]:
         photo = workload.photo(size)
         workload.mask_logits(size, self.predictor.model.device)
 
@@ -56,7 +56,7 @@ class Training:
 
     def __init__(self, file: str, device: str, options: list[str]) -> None:
         cfg = _config(file, device, ["SOLVER.MAX_ITER", "1", "DATALOADER.NUM_WORKERS", "0", *options])
-        self.trainer = Trainer(cfg, build_model(cfg), [{}], lambda final: {})
+        self.trainer = Trainer(cfg, build_model(cfg), [{}])
         self.precision = _precision(cfg.SOLVER.AMP.ENABLED, device)
 
     def prepare(self, size: workload.Size) -> Callable[[], None]:

@@ -13,7 +13,7 @@ from tabulate import tabulate
 
 from ..errors import PsgError, exit_on_mistake
 from ..precision import has_bf16
-from . import files, workload
+from . import files, photos, workload
 from .baseline import Baseline
 from .models import Inference, Training
 from .timing import Row, Side, compare
@@ -71,6 +71,17 @@ def annotations(args: argparse.Namespace, scratch: Path) -> Iterator[Row]:
     return compare(sides, {f"{args.records} records": [root] * (1 + args.repeats)})
 
 
+def predict(args: argparse.Namespace, scratch: Path) -> Iterator[Row]:
+    side, paths = partial(photos.Predicting, args.config_file, args.device), photos.photo_paths(args.data, args.photos)
+    sides = {"the model alone": partial(side, True), "predict --no-pictures": partial(side, False)}
+    return compare(sides, {f"{args.photos} photos": [paths[:2]] + [paths] * args.repeats})
+
+
+def pictures(args: argparse.Namespace, scratch: Path) -> Iterator[Row]:
+    cases = {f"{args.photos} photos": [2] + [args.photos] * args.repeats}
+    return compare({"pictures": partial(photos.Pictures, args.data)}, cases)
+
+
 def startup(args: argparse.Namespace, scratch: Path) -> Iterator[Row]:
     codes = {code: code for code in ("import detectron2.engine", "import psg_blip")}
     codes["psg-blip --help"] = "from psg_blip.cli import main; main(['--help'])"
@@ -78,7 +89,9 @@ def startup(args: argparse.Namespace, scratch: Path) -> Iterator[Row]:
     return (row | {"peak_mb": None} for row in compare(sides, {"start-up": [None] * (1 + args.repeats)}))
 
 
-SUITES = {suite.__name__: suite for suite in (inference, training, scoring, loader, annotations, startup)}
+SUITES = {
+    suite.__name__: suite for suite in (inference, training, scoring, loader, annotations, predict, pictures, startup)
+}
 
 
 def _size(text: str) -> workload.Size:
@@ -98,6 +111,7 @@ def _parser() -> argparse.ArgumentParser:
     add("--data", type=Path, default=os.environ.get("DETECTRON2_DATASETS", "datasets"), help="holds psg/ and coco/")
     add("--predictions", type=Path, help="a graphs.jsonl for images of --data")
     add("--images", type=int, nargs="+", default=[200, 2000], help="how many to score, by repeating those")
+    add("--photos", type=int, default=100, help="how many to predict and draw")
     add("--records", type=int, default=OPENPSG_RECORDS, help="how many annotations to load, likewise")
     add("--json", type=Path, nargs="?", const=Path("/dev/stdout"), metavar="OUT", help="write JSON here, or print it")
     return parser
@@ -106,7 +120,7 @@ def _parser() -> argparse.ArgumentParser:
 def _chosen(args: argparse.Namespace) -> list[str]:
     if unknown := set(args.suites) - set(SUITES):
         raise PsgError(f"there is no suite {unknown.pop()!r}; there are {', '.join(SUITES)}")
-    lacking = set() if (args.data / "psg/psg.json").is_file() else {"scoring", "loader", "annotations"}
+    lacking = set() if (args.data / "psg/psg.json").is_file() else set(SUITES) - {"inference", "training", "startup"}
     if lacking & set(args.suites):
         raise PsgError(f"no psg/psg.json in {args.data.absolute()}; give --data")
     return args.suites or [name for name in SUITES if name not in lacking and (args.predictions or name != "scoring")]

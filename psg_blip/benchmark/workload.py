@@ -44,7 +44,7 @@ def truth(size: Size) -> SceneGraph:
     return SceneGraph(VOCABULARY, LABELS, masks, np.column_stack([PAIRS[:TRUE_RELATIONS], np.arange(TRUE_RELATIONS)]))
 
 
-@lru_cache(maxsize=1)
+@lru_cache(maxsize=128)
 def mask_logits(size: Size, device: torch.device) -> torch.Tensor:
     """(SEGMENTS, H / 4, W / 4), padded."""
     distances = _distances((-(-size[0] // STRIDE), -(-size[1] // STRIDE)))

@@ -1,22 +1,24 @@
-"""OpenPSG's annotation file, checked and turned into detectron2's panoptic dicts."""
+"""OpenPSG's annotation file, read and checked."""
 
 import gc
+from codecs import BOM_UTF8
+from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 import msgspec
-import numpy as np
-from detectron2.structures import BoxMode
 
 from ..errors import PsgError
-from ..masks import IdMap
-from ..structures import SceneGraph, Vocabulary
-from .images import read_id_map, read_photo
+from ..structures import Vocabulary
+from .images import MOST_PIXELS
 
-Record = dict[str, Any]
+MOST_BYTES, MOST_SEGMENTS, MOST_RELATIONS = 2**32, 1000, 10_000
+LAYOUT = (
+    ". OpenPSG goes in $DETECTRON2_DATASETS (default: datasets) as psg/psg.json, "
+    "beside coco/ with train2017, val2017, panoptic_train2017 and panoptic_val2017"
+)
 Index = Annotated[int, msgspec.Meta(ge=0)]
 
 
@@ -37,8 +39,8 @@ class Image(msgspec.Struct, gc=False):
     pan_seg_file_name: str
     height: Index
     width: Index
-    segments_info: list[Segment]
-    relations: list[tuple[Index, Index, Index]]
+    segments_info: Annotated[list[Segment], msgspec.Meta(max_length=MOST_SEGMENTS)]
+    relations: Annotated[list[tuple[Index, Index, Index]], msgspec.Meta(max_length=MOST_RELATIONS)]
     annotations: list[Box] = []
 
 
@@ -56,32 +58,64 @@ class Names(msgspec.Struct):
 class AnnotationFile(Names):
     data: list[Image]
 
+    def listed(self, split: str) -> set[str]:
+        test = set(map(str, self.test_image_ids))
+        return test if split == "test" else {str(image.image_id) for image in self.data} - test
 
-@dataclass
-class Split:
-    vocabulary: Vocabulary
-    records: list[Record]  # only the images with relations: no other is trained on or scored
-    listed: set[str]  # the ids that the file puts in this split, whether it holds them or not
-    image_root: Path
+    def used(self, split: str) -> list[Image]:
+        """Only the images with relations: no other is trained on or scored."""
+        test, wanted = self.listed("test"), split == "test"
+        return [image for image in self.data if image.relations and (str(image.image_id) in test) == wanted]
+
+    def predicate_counts(self, split: str) -> list[int]:
+        counts = Counter(relation[2] for image in self.used(split) for relation in image.relations)
+        return [counts[predicate] for predicate in range(len(self.predicate_classes))]
 
 
-def decode_file[T: Names](path: str | Path, schema: type[T]) -> T:
+@contextmanager
+def no_collection() -> Iterator[None]:
+    """Records hold no cycles, and searching a million new ones for some would take longer than making them."""
+    enabled = gc.isenabled()
+    gc.disable()
     try:
-        return msgspec.json.decode(Path(path).read_text(encoding="utf-8-sig"), type=schema)
-    except FileNotFoundError:
-        raise PsgError(
-            f"no annotation file at {Path(path).absolute()}. OpenPSG goes in $DETECTRON2_DATASETS (default: datasets) "
-            "as psg/psg.json, beside coco/ with train2017, val2017, panoptic_train2017 and panoptic_val2017"
-        ) from None
-    except (OSError, UnicodeError, msgspec.DecodeError) as error:
-        raise PsgError(f"{path} is not a UTF-8 annotation file in OpenPSG's format: {error}") from None
+        yield
+    finally:
+        if enabled:
+            gc.enable()
+
+
+@no_collection()
+def decode_json[T](path: str | Path, schema: type[T], kind: str = "OpenPSG's format") -> T:
+    if not Path(path).is_file():
+        raise PsgError(f"no annotation file at {Path(path).absolute()}" + LAYOUT * (Path(path).name == "psg.json"))
+    if Path(path).stat().st_size > MOST_BYTES:
+        raise PsgError(f"{path} is larger than the limit of {MOST_BYTES >> 30} GiB")
+    try:
+        return msgspec.json.decode(Path(path).read_bytes().removeprefix(BOM_UTF8), type=schema)
+    except (OSError, UnicodeError, RecursionError, msgspec.DecodeError) as error:
+        raise PsgError(f"{path} is not a UTF-8 annotation file in {kind}: {error}") from None
+
+
+def read_annotations(path: str | Path) -> AnnotationFile:
+    file = decode_json(path, AnnotationFile)
+    if fault := next(faults(file), None):
+        raise PsgError(f"{path}, {fault}")
+    return file
+
+
+def place_of(index: int, image: Image) -> str:
+    return f"data[{index}] (image_id {image.image_id!r})"
 
 
 def faults(file: AnnotationFile) -> Iterator[str]:
     """What is inconsistent in the records, each with its place."""
     classes, predicates, seen = len(file.vocabulary.classes), len(file.predicate_classes), set()
+    for name in (name for name, count in Counter(file.predicate_classes).items() if count > 1):
+        yield f"predicate_classes: {name!r} is there twice"
     for index, image in enumerate(file.data):
-        place, nodes = f"data[{index}] (image_id {image.image_id!r})", len(image.segments_info)
+        place, nodes = place_of(index, image), len(image.segments_info)
+        if not 0 < image.height * image.width <= MOST_PIXELS:
+            yield f"{place}: {image.width}×{image.height} is not from 1 pixel to {MOST_PIXELS // 10**6} megapixels"
         if str(image.image_id) in seen:
             yield f"{place}: an earlier record has the same image_id"
         seen.add(str(image.image_id))
@@ -97,90 +131,3 @@ def faults(file: AnnotationFile) -> Iterator[str]:
                 yield f"{place}: relation {[s, o, p]} names segment {max(s, o)}, but there are {nodes}, counted from 0"
             if p >= predicates:
                 yield f"{place}: relation {[s, o, p]} names predicate {p}, but there are {predicates}, counted from 0"
-
-
-@contextmanager
-def _no_collection() -> Iterator[None]:
-    """Records hold no cycles, and searching a million new ones for some would take longer than making them."""
-    enabled = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if enabled:
-            gc.enable()
-
-
-@_no_collection()
-def load_split(annotation_file: str | Path, image_root: str | Path, split: str) -> Split:
-    """The "train" or "test" part of an annotation file."""
-    file = decode_file(annotation_file, AnnotationFile)
-    if fault := next(faults(file), None):
-        raise PsgError(f"{annotation_file}, {fault}")
-    listed = {str(image_id) for image_id in file.test_image_ids}
-    if split == "train":
-        listed = {str(image.image_id) for image in file.data} - listed
-    images = [image for image in file.data if image.relations and str(image.image_id) in listed]
-    if not images:
-        raise PsgError(f"{annotation_file} has no {split} image with a relation; test_image_ids lists the test images")
-    root, vocabulary = Path(image_root), file.vocabulary
-    return Split(vocabulary, [to_record(image, root, vocabulary) for image in images], listed, root)
-
-
-def to_record(image: Image, root: Path, vocabulary: Vocabulary) -> Record:
-    things = len(vocabulary.things)
-    segments = [
-        {
-            "id": segment.id,
-            "category_id": segment.category_id,
-            "isthing": segment.category_id < things,
-            "iscrowd": int(segment.iscrowd),
-            "area": segment.area,
-        }
-        for segment in image.segments_info
-    ]
-    record = {
-        "image_id": str(image.image_id),
-        "file_name": str(root / image.file_name),
-        "pan_seg_file_name": str(root / image.pan_seg_file_name),
-        "height": image.height,
-        "width": image.width,
-        "segments_info": segments,
-        "relations": [list(relation) for relation in image.relations],
-    }
-    if image.annotations:
-        mode = BoxMode.XYXY_ABS
-        record["annotations"] = [
-            {"bbox": list(box.bbox), "bbox_mode": mode, "category_id": s["category_id"], "iscrowd": s["iscrowd"]}
-            for box, s in zip(image.annotations, segments, strict=True)
-        ]
-    return record
-
-
-def record_photo(record: Record) -> np.ndarray:
-    return _of_stated_size(read_photo(record["file_name"]), record, "file_name")
-
-
-def record_id_map(record: Record) -> IdMap:
-    pixels = _of_stated_size(read_id_map(record["pan_seg_file_name"]), record, "pan_seg_file_name")
-    return IdMap(pixels, np.array([segment["id"] for segment in record["segments_info"]], np.int32))
-
-
-def true_graph(record: Record, vocabulary: Vocabulary, masks: IdMap | None = None) -> SceneGraph:
-    """A record's annotated graph, with the masks of its PNG unless others are given."""
-    return SceneGraph(
-        vocabulary,
-        labels=np.array([segment["category_id"] for segment in record["segments_info"]]),
-        masks=masks or record_id_map(record),
-        edges=record["relations"],
-        crowd=np.array([segment["iscrowd"] for segment in record["segments_info"]]),
-    )
-
-
-def _of_stated_size(image: np.ndarray, record: Record, key: str) -> np.ndarray:
-    if image.shape[:2] != (record["height"], record["width"]):
-        raise PsgError(
-            f"{record[key]} is {image.shape[1]}×{image.shape[0]}, "
-            f"but the record of image_id {record['image_id']!r} says {record['width']}×{record['height']}"
-        )
-    return image

@@ -12,7 +12,8 @@ from detectron2.data import DatasetCatalog, Metadata, MetadataCatalog
 
 from ..errors import PsgError
 from ..structures import Vocabulary
-from .annotations import Names, Record, Split, decode_file, load_split
+from .annotations import Names, decode_json
+from .records import Record, Split, load_split
 
 _FROM_FILE = {
     "vocabulary",
@@ -34,7 +35,7 @@ class LazyMetadata(Metadata):
 
     def as_dict(self) -> dict[str, Any]:
         if "vocabulary" not in vars(self):
-            self.__dict__.update(_describe(decode_file(self.annotation_file, Names).vocabulary))
+            self.__dict__.update(_describe(decode_json(self.annotation_file, Names).vocabulary))
         return super().as_dict()
 
 
@@ -114,6 +115,10 @@ def model_vocabulary(cfg: CfgNode) -> Vocabulary:
     return dataset_vocabulary(datasets[0])
 
 
+def by_hash_of_name(paths: set[str]) -> list[str]:
+    return sorted(paths, key=lambda path: (hashlib.sha256(Path(path).name.encode()).digest(), path))
+
+
 def cut_validation(split: Split, photos: int) -> tuple[list[Record], Split]:
     """Training records, and a validation split of this many photos. A photo under two ids stays on one side.
 
@@ -122,7 +127,7 @@ def cut_validation(split: Split, photos: int) -> tuple[list[Record], Split]:
     paths = {record["file_name"] for record in split.records}
     if not 0 <= photos < len(paths):
         raise PsgError(f"DATASETS.VAL_PHOTOS is {photos}, but the training set has {len(paths)} photos")
-    held = set(sorted(paths, key=lambda path: (hashlib.sha256(Path(path).name.encode()).digest(), path))[:photos])
+    held = set(by_hash_of_name(paths)[:photos])
     validation = [record for record in split.records if record["file_name"] in held]
     training = [record for record in split.records if record["file_name"] not in held]
     return training, replace(split, records=validation, listed={record["image_id"] for record in validation})

@@ -2,6 +2,9 @@
 
 import gc
 import os
+import signal
+import sys
+import threading
 from collections.abc import Iterator
 from functools import lru_cache
 
@@ -14,8 +17,8 @@ from detectron2.utils import comm
 from torch.utils.data import DataLoader, Dataset
 
 from ..errors import PsgError
-from .annotations import Record
 from .mapper import InferenceMapper, TrainingMapper
+from .records import Record
 
 
 @lru_cache(maxsize=2)
@@ -26,6 +29,16 @@ def _shuffled(size: int, seed: int, epoch: int) -> np.ndarray:
 def _start_worker(worker: int) -> None:
     gc.freeze()  # a collection would write to, and so copy, every page of objects that it shares with its parent
     cv2.setNumThreads(0)
+    if sys.platform == "linux":
+        signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGTERM])
+        threading.Thread(target=_end_when_the_parent_says, daemon=True).start()
+
+
+def _end_when_the_parent_says() -> None:
+    """A scheduler sends SIGTERM to every process of a job, and the trainer needs its workers until it has saved."""
+    while signal.sigwaitinfo([signal.SIGTERM]).si_pid != os.getppid():
+        pass
+    os._exit(0)
 
 
 class Samples(Dataset):
@@ -52,11 +65,14 @@ class Batches:
     """Lists of samples, read ahead by DATALOADER.NUM_WORKERS processes."""
 
     def __init__(self, cfg: CfgNode, samples: Samples, batches: list[range]) -> None:
+        workers = min(cfg.DATALOADER.NUM_WORKERS, len(batches), os.cpu_count() or 1)
         self.loader = DataLoader(
             samples,
             batch_sampler=batches,  # type: ignore[arg-type]
             collate_fn=list,
-            num_workers=min(cfg.DATALOADER.NUM_WORKERS, len(batches), os.cpu_count() or 1),
+            num_workers=workers,
+            # Started any other way, as they are from a spawned process, each would get a copy of the annotations.
+            multiprocessing_context="fork" if workers and sys.platform == "linux" else None,
             pin_memory=cfg.MODEL.DEVICE != "cpu",
             generator=torch.Generator(),  # so that starting a loader draws nothing from the global one
             worker_init_fn=_start_worker,

@@ -12,9 +12,9 @@ from detectron2.config import CfgNode, configurable
 from ..errors import PsgError
 from ..masks import IdMap
 from ..structures import Vocabulary
-from .annotations import Record, record_id_map, record_photo, true_graph
 from .catalog import model_vocabulary
 from .images import fitted_size, resize_id_map, resize_photo
+from .records import Record, record_id_map, record_photo, true_graph
 
 
 def _tensor(photo: np.ndarray) -> torch.Tensor:

@@ -5,10 +5,11 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from detectron2.config import CfgNode
+from detectron2.data import DatasetCatalog
 from filelock import FileLock
 
-from ..data.annotations import Record, Split
-from ..data.catalog import cut_validation, load_dataset, register_root
+from ..data.catalog import cut_validation, load_dataset, register_psg, register_root
+from ..data.records import Record, Split
 from ..data.scenes import write_scenes
 from ..errors import PsgError
 from ..structures import Vocabulary
@@ -27,7 +28,7 @@ class RunData:
 def load_run_data(cfg: CfgNode, training: bool) -> RunData:
     train_names = cfg.DATASETS.TRAIN if training or cfg.DATASETS.VAL_PHOTOS else ()
     names = (*train_names, *cfg.DATASETS.TEST)
-    register_demo(cfg)
+    register_named(cfg)
     splits = {name: load_dataset(name) for name in names}
     data = RunData(splits[names[0]].vocabulary, test={name: splits[name] for name in cfg.DATASETS.TEST})
     for name, split in splits.items():
@@ -55,8 +56,11 @@ def _check_files(records: list[Record]) -> None:
                 )
 
 
-def register_demo(cfg: CfgNode) -> None:
-    """If the config names demo_train or demo_test, register them, drawing their scenes if they are not there."""
+def register_named(cfg: CfgNode) -> None:
+    """Register own_train and own_test if the config has a file, and the demo's scenes if it names them."""
+    for split in ("train", "test") if cfg.DATASETS.ANNOTATIONS else ():
+        if f"own_{split}" not in DatasetCatalog:
+            register_psg(f"own_{split}", cfg.DATASETS.ANNOTATIONS, cfg.DATASETS.IMAGE_ROOT, split)
     if {"demo_train", "demo_test"}.isdisjoint((*cfg.DATASETS.TRAIN, *cfg.DATASETS.TEST)):
         return
     root = Path(cfg.DATASETS.DEMO_ROOT)

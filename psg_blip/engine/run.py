@@ -1,33 +1,29 @@
 """A run from start to end."""
 
 import argparse
-import json
 import logging
 from collections.abc import Sequence
+from contextlib import nullcontext
 from functools import partial
 from pathlib import Path
 
-import torch
 from detectron2.config import CfgNode
-from detectron2.evaluation import inference_context
-from detectron2.evaluation.testing import flatten_results_dict
 from detectron2.modeling import build_model
 from detectron2.utils import comm
 from detectron2.utils.env import seed_all_rng
 from detectron2.utils.logger import setup_logger
-from tqdm import tqdm
 
 from ..checkpoint import Weights
 from ..config import set_vocabulary
-from ..data.loader import inference_batches
 from ..errors import PsgError, exit_on_mistake
-from ..evaluation import SceneGraphEvaluator, format_scores
-from ..modeling.mask_model import MaskModel
-from ..precision import has_bf16, mixed_precision
-from .datasets import RunData, load_run_data
+from ..precision import has_bf16
+from .datasets import load_run_data
+from .evaluation import evaluate
+from .keeping import Keeper
 from .launch import launch
+from .output import last_checkpoint, sole_writer
 from .settings import argument_parser, configure
-from .trainer import Trainer, last_checkpoint
+from .trainer import Trainer
 
 logger = logging.getLogger(__name__)
 
@@ -39,7 +35,8 @@ def main(argv: Sequence[str] | None = None) -> None:
 
 def start(args: argparse.Namespace) -> None:
     cfg = configure(args)
-    launch(run, cfg, args)
+    with nullcontext() if args.eval_only or args.machine_rank else sole_writer(cfg):
+        launch(run, cfg, args)
 
 
 def run(cfg: CfgNode, args: argparse.Namespace) -> None:
@@ -58,8 +55,10 @@ def run(cfg: CfgNode, args: argparse.Namespace) -> None:
     weights = Weights(source) if source else None
     if weights:
         weights.give_blip2(cfg)
+    if last and weights:
+        _go_on_from(weights, cfg)
     if cfg.SEED < 0:
-        cfg.SEED = weights.config.SEED if last and weights and weights.config else int(comm.shared_random_seed())
+        cfg.SEED = int(comm.shared_random_seed())
     seed_all_rng(cfg.SEED)
     cfg.freeze()
 
@@ -79,23 +78,17 @@ def run(cfg: CfgNode, args: argparse.Namespace) -> None:
     if comm.is_main_process():
         Path(cfg.OUTPUT_DIR, "config.yaml").write_text(cfg.dump(), encoding="utf-8")
     state = weights.trainer if last and weights else None
-    trainer = Trainer(cfg, model, data.training, partial(evaluate, cfg, model, data), state)
+    trainer = Trainer(cfg, model, data.training, state)
     del weights, state, data.training[:]  # the model and the loader hold their own copies
-    trainer.run()
+    trainer.run(Keeper(partial(evaluate, cfg, model, data), list(data.validation)))
 
 
-def evaluate(cfg: CfgNode, model: MaskModel, data: RunData, final: bool) -> dict[str, float]:
-    """Score and report each split. Where there is a validation split, the test split waits for the end."""
-    figures: dict[str, float] = {}
-    for name, split in ((data.validation | data.test) if final else (data.validation or data.test)).items():
-        evaluator = SceneGraphEvaluator(split, Path(cfg.OUTPUT_DIR, "inference", name))
-        evaluator.reset()
-        batches = tqdm(inference_batches(cfg, split.records), name, disable=None if comm.is_main_process() else True)
-        with inference_context(model), torch.no_grad(), mixed_precision(model.device, cfg.TEST.AMP):
-            for batch in batches:
-                evaluator.process(batch, model(batch))
-        if headline := evaluator.evaluate():
-            Path(cfg.OUTPUT_DIR, f"metrics_{name}.json").write_text(json.dumps(evaluator.scores, indent=1))
-            logger.info(f"Scores on {name}:\n\n{format_scores(evaluator.scores)}\n")
-            figures |= flatten_results_dict({name: headline})
-    return figures
+def _go_on_from(weights: Weights, cfg: CfgNode) -> None:
+    if weights.config is None or not weights.trainer:
+        raise PsgError(f"{weights.source} holds no training state. To start from it, give it as MODEL.WEIGHTS")
+    # The first would change what a step means; the second would move photos between training and validation.
+    for section, key in (("SOLVER", "IMS_PER_BATCH"), ("DATASETS", "VAL_PHOTOS")):
+        if (old := weights.config[section][key]) != cfg[section][key]:
+            raise PsgError(f"{weights.source} was trained with {section}.{key} {old}, which --resume cannot change")
+    cfg.SEED = weights.config.SEED if cfg.SEED < 0 else cfg.SEED
+    logger.info(f"Going on from {weights.source}, after {weights.trainer['steps']} steps")

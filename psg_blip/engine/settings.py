@@ -1,7 +1,9 @@
 """From the command line to a run's config, with the mistakes that can be seen before anything starts."""
 
 import argparse
+import re
 from contextlib import suppress
+from difflib import get_close_matches
 from pathlib import Path
 
 import torch
@@ -11,10 +13,13 @@ from detectron2.engine import default_argument_parser
 from detectron2.evaluation.testing import flatten_results_dict
 
 from ..checkpoint import Weights
-from ..config import CONFIGS, MASK2FORMER_URL, add_psg_config
+from ..config import CONFIGS, MASK2FORMER_URL, add_psg_config, check_model_names
 from ..errors import PsgError
-from .trainer import last_checkpoint
+from ..evaluation.recall import KS
+from ..evaluation.scorer import PROTOCOLS
+from .output import last_checkpoint
 
+MEASURES = [*(f"{p}/{mean}R@{k}" for p in PROTOCOLS for mean in ("", "m") for k in KS), "panoptic/PQ"]
 EXAMPLES = """examples:
   %(prog)s --num-gpus 8
   %(prog)s --num-gpus 2 --config-file configs/demo.yaml MODEL.DEVICE cpu
@@ -25,6 +30,8 @@ EXAMPLES = """examples:
 def argument_parser() -> argparse.ArgumentParser:
     parser = default_argument_parser(epilog=EXAMPLES)
     parser.set_defaults(config_file=str(CONFIGS / "catq_plus_R50.yaml"), dist_url="auto")
+    parser.add_argument("--annotations", metavar="JSON", help="your own dataset, in place of the config's")
+    parser.add_argument("--image-root", metavar="DIR", help="the folder that its paths start from")
     return parser
 
 
@@ -58,7 +65,8 @@ def _set(cfg: CfgNode, key: str, value: object) -> None:
     current = cfg
     for part in key.split("."):
         if not isinstance(current, CfgNode) or part not in current:
-            raise PsgError(f"there is no config key {key}")
+            near = get_close_matches(part.upper(), current if isinstance(current, CfgNode) else [], 1)
+            raise PsgError(f"there is no config key {key}" + "".join(f"; did you mean {word}?" for word in near))
         current = current[part]
     # yacs would refuse 2 for a number with a fraction, and read a folder named "2" as a number.
     literal = value
@@ -74,13 +82,20 @@ def _set(cfg: CfgNode, key: str, value: object) -> None:
 
 
 def configure(args: argparse.Namespace) -> CfgNode:
-    cfg = load_config(args.config_file, args.opts)
+    if bool(args.annotations) != bool(args.image_root):
+        raise PsgError("--annotations and --image-root go together")
+    own = ["DATASETS.ANNOTATIONS", args.annotations, "DATASETS.IMAGE_ROOT", args.image_root]
+    own += ["DATASETS.TRAIN", "['own_train']", "DATASETS.TEST", "['own_test']"]
+    cfg = load_config(args.config_file, own * bool(args.annotations) + args.opts)
     if args.eval_only:
         _configure_evaluation(cfg, args)
     else:
         _check_training(cfg, args)
+    check_model_names(cfg)
     if cfg.MODEL.DEVICE == "auto":
         cfg.MODEL.DEVICE = "cuda" if torch.cuda.is_available() or args.num_gpus > 1 else "cpu"
+    if not re.fullmatch(r"cpu|cuda(:\d+)?", cfg.MODEL.DEVICE) or (":" in cfg.MODEL.DEVICE and args.num_gpus > 1):
+        raise PsgError(f"MODEL.DEVICE must be cpu, cuda or, for one process, cuda:N; not {cfg.MODEL.DEVICE!r}")
     if cfg.MODEL.DEVICE.startswith("cuda") and args.num_gpus > torch.cuda.device_count():
         raise PsgError(
             f"--num-gpus is {args.num_gpus}, but PyTorch {torch.__version__} sees {torch.cuda.device_count()} GPUs. "
@@ -93,9 +108,9 @@ def configure(args: argparse.Namespace) -> CfgNode:
 
 def _configure_evaluation(cfg: CfgNode, args: argparse.Namespace) -> None:
     if "MODEL.WEIGHTS" not in args.opts[::2]:
-        # A config's MODEL.WEIGHTS is usually where training starts, which is not what anyone wants scored.
+        # The shipped MODEL.WEIGHTS is where training starts, which is not what anyone wants scored.
         untrained = cfg.MODEL.WEIGHTS in ("", MASK2FORMER_URL if cfg.MODEL.META_ARCHITECTURE == "CATQ" else "")
-        if (args.resume or untrained) and (last := last_checkpoint(cfg)):
+        if (untrained or (args.resume and cfg.MODEL.WEIGHTS == MASK2FORMER_URL)) and (last := last_checkpoint(cfg)):
             cfg.MODEL.WEIGHTS = str(last)
         elif untrained:
             raise PsgError(f"--eval-only needs MODEL.WEIGHTS CHECKPOINT: there is none in {cfg.OUTPUT_DIR}")
@@ -115,5 +130,9 @@ def _check_training(cfg: CfgNode, args: argparse.Namespace) -> None:
         )
     if not cfg.DATASETS.TRAIN:
         raise PsgError("there is nothing to train on: DATASETS.TRAIN is empty")
-    if not args.resume and last_checkpoint(cfg):
+    if cfg.TEST.BEST_BY not in MEASURES:
+        raise PsgError(f"TEST.BEST_BY must be one of {', '.join(MEASURES)}")
+    if solver.CHECKPOINTS_KEPT < 0:
+        raise PsgError("SOLVER.CHECKPOINTS_KEPT must be 0, for all, or more")
+    if not args.resume and any(Path(cfg.OUTPUT_DIR).glob("model_*.pth")):
         raise PsgError(f"{cfg.OUTPUT_DIR} holds checkpoints. Add --resume to go on, or give another OUTPUT_DIR")

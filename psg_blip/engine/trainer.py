@@ -3,9 +3,8 @@
 import logging
 import math
 import time
-from collections.abc import Callable
 from contextlib import nullcontext
-from pathlib import Path
+from threading import Event
 from typing import Any
 
 import torch
@@ -16,60 +15,47 @@ from detectron2.utils import comm
 from torch import Tensor, nn
 from torch.nn.parallel import DistributedDataParallel
 
-from ..checkpoint import save_checkpoint
-from ..data.annotations import Record
 from ..data.loader import training_batches
+from ..data.records import Record
 from ..errors import PsgError
 from ..modeling.mask_model import MaskModel
 from ..precision import mixed_precision
 from .solver import Schedule, build_optimizer
+from .stopping import on_sigterm
 
 logger = logging.getLogger(__name__)
 
 MOST_SKIPS_IN_A_ROW = 10
 
 
-def last_checkpoint(cfg: CfgNode) -> Path | None:
-    """The newest checkpoint in OUTPUT_DIR."""
-    pointer = Path(cfg.OUTPUT_DIR, "last_checkpoint")
-    if pointer.is_file() and (path := pointer.parent / pointer.read_text().strip()).is_file():
-        return path
-    return max(Path(cfg.OUTPUT_DIR).glob("model_*.pth"), default=None)
-
-
 class Trainer(TrainerBase):
     def __init__(
-        self,
-        cfg: CfgNode,
-        model: MaskModel,
-        records: list[Record],
-        evaluate: Callable[[bool], dict[str, float]],
-        state: dict[str, Any] | None = None,
+        self, cfg: CfgNode, model: MaskModel, records: list[Record], state: dict[str, Any] | None = None
     ) -> None:
-        """`evaluate(final)` is called every TEST.EVAL_PERIOD steps and at the end. `state` is a checkpoint's."""
+        """`state` is a checkpoint's."""
         super().__init__()
-        self.cfg, self.model, self.evaluate = cfg, model.train(), evaluate
+        self.cfg, self.model = cfg, model.train()
+        self.stopping, self.all_stopping = Event(), False
         self.parallel: nn.Module = model
         if comm.get_world_size() > 1:
             devices = [comm.get_local_rank()] if model.device.type == "cuda" else None
             self.parallel = DistributedDataParallel(model, devices, broadcast_buffers=False)
         self.optimizer, self.schedule = build_optimizer(cfg, model), Schedule(cfg.SOLVER, len(records))
         self.steps = range(state["steps"] if state else 0, self.schedule.steps)
-        self.skipped, self.skipped_in_a_row = state["skipped"] if state else 0, 0
+        self.skipped, self.skipped_in_a_row = (state.get(key, 0) if state else 0 for key in ("skipped", "in_a_row"))
         if state:
             self.optimizer.load_state_dict(state["optimizer"])
         self.batches = iter(training_batches(cfg, records, self.steps))
 
-    def run(self) -> None:
+    def run(self, keeper: hooks.HookBase) -> None:
         if not self.steps:
             logger.info(f"The schedule's {self.schedule.steps} steps are done already")
-            self.evaluate(True)
-            return
-        self.register_hooks([hooks.IterationTimer(), hooks.CallbackHook(after_step=Trainer._save_and_evaluate)])
-        if comm.is_main_process():
+        self.register_hooks([hooks.IterationTimer() if self.steps else None, keeper])
+        if comm.is_main_process() and self.steps:
             self.register_hooks([hooks.PeriodicWriter(default_writers(self.cfg.OUTPUT_DIR, self.steps.stop))])
-        logging.getLogger(TrainerBase.__module__).addFilter(_is_not_a_mistake)
-        self.train(self.steps.start, self.steps.stop)
+        logging.getLogger(TrainerBase.__module__).addFilter(_is_not_a_traceback)
+        with on_sigterm(self.stopping.set):
+            self.train(self.steps.start, self.steps.stop)
 
     def accumulate(self, batch: list[Record]) -> dict[str, Tensor]:
         """Leave the gradient of the whole step's loss in the model. Returns this process's losses."""
@@ -98,10 +84,13 @@ class Trainer(TrainerBase):
         parameters = [parameter for group in self.optimizer.param_groups for parameter in group["params"]]
         norm = nn.utils.clip_grad_norm_(parameters, clipping.CLIP_VALUE if clipping.ENABLED else math.inf, foreach=True)
 
-        figures = torch.stack([*losses.values(), norm]) / comm.get_world_size()
+        figures = (
+            torch.stack([*losses.values(), norm, norm.new_full((), self.stopping.is_set())]) / comm.get_world_size()
+        )
         if comm.get_world_size() > 1:
-            dist.all_reduce(figures)  # so all processes also agree on whether the step is finite
-        values = dict(zip([*losses, "gradient_norm"], figures.tolist(), strict=True))
+            dist.all_reduce(figures)  # so all processes also agree on whether the step is finite, and whether to stop
+        values = dict(zip([*losses, "gradient_norm", "stopping"], figures.tolist(), strict=True))
+        self.all_stopping = values.pop("stopping") > 0
         if not all(map(math.isfinite, values.values())):
             self._skip(values, batch)
             return
@@ -115,29 +104,15 @@ class Trainer(TrainerBase):
     def _skip(self, values: dict[str, float], batch: list[Record]) -> None:
         self.skipped, self.skipped_in_a_row = self.skipped + 1, self.skipped_in_a_row + 1
         self.storage.put_scalar("skipped_steps", self.skipped, smoothing_hint=False)
-        diagnosis = f"step {self.iter} is not finite: {values}, on images {[sample['image_id'] for sample in batch]}"
-        if self.skipped_in_a_row >= min(MOST_SKIPS_IN_A_ROW, len(self.steps)):
+        images = [name for part in comm.all_gather([sample["image_id"] for sample in batch]) for name in part]
+        diagnosis = f"step {self.iter} is not finite: {values}, on images {images}"
+        if self.skipped_in_a_row >= min(MOST_SKIPS_IN_A_ROW, self.steps.stop):
             raise PsgError(
                 f"{diagnosis}; that is {self.skipped_in_a_row} in a row. Check SOLVER.BASE_LR and the weights"
             )
         logger.warning(f"Skipped, as {diagnosis}")
 
-    def _save_and_evaluate(self) -> None:
-        done, final = self.iter + 1, self.iter + 1 == self.steps.stop
-        if comm.is_main_process() and (final or _due(done, self.cfg.SOLVER.CHECKPOINT_PERIOD)):
-            path = Path(self.cfg.OUTPUT_DIR, "model_final.pth" if final else f"model_{self.iter:07d}.pth")
-            state = {"steps": done, "skipped": self.skipped, "optimizer": self.optimizer.state_dict()}
-            save_checkpoint(path, self.model, self.cfg, state)
-            path.with_name("last_checkpoint").write_text(path.name)
-            logger.info(f"Saved {path}")
-        if final or _due(done, self.cfg.TEST.EVAL_PERIOD):
-            self.storage.put_scalars(**self.evaluate(final), smoothing_hint=False)
 
-
-def _due(done: int, period: int) -> bool:
-    return period > 0 and done % period == 0
-
-
-def _is_not_a_mistake(record: logging.LogRecord) -> bool:
-    """TrainerBase logs a traceback for any error, and a user's mistake needs none."""
-    return not (record.exc_info and isinstance(record.exc_info[1], PsgError))
+def _is_not_a_traceback(record: logging.LogRecord) -> bool:
+    """TrainerBase logs a traceback before it raises any error. A mistake needs none, and a fault needs just one."""
+    return not record.exc_info

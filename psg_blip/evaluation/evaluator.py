@@ -9,8 +9,9 @@ from typing import IO
 from detectron2.evaluation import DatasetEvaluator
 from detectron2.utils import comm
 
-from ..data.annotations import Record, Split, true_graph
 from ..data.catalog import load_dataset
+from ..data.records import Record, Split, true_graph
+from ..errors import PsgError
 from ..graph_file import encode_graph
 from .scorer import PROTOCOLS, Scorer
 
@@ -37,6 +38,8 @@ class SceneGraphEvaluator(DatasetEvaluator):
 
     def process(self, inputs: list[Record], outputs: list[Record]) -> None:
         for sample, output in zip(inputs, outputs, strict=True):
+            if difference := output["graph"].vocabulary.difference(self.split.vocabulary):
+                raise PsgError(f"the model's vocabulary is not the dataset's: {difference}")
             record = self.records[sample["image_id"]]
             graph = replace(output["graph"], masks=output["graph"].masks.run_lengths())
             self.scorer.add(graph, true_graph(record, self.split.vocabulary))
@@ -54,7 +57,7 @@ class SceneGraphEvaluator(DatasetEvaluator):
         self.partial.replace(self.path)
         for other in scorers[1:]:
             scorers[0].merge(other)
-        self.scores = scorers[0].scores(len(self.split.listed))
+        self.scores = scorers[0].scores(self.split)
         return {
             group: {name: value for name, value in self.scores[group].items() if value is not None}
             for group in (*PROTOCOLS, "panoptic")

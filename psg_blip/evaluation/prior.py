@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from ..data.annotations import Record, Split, true_graph
+from ..data.records import Record, Split, true_graph
 from ..structures import SceneGraph, Vocabulary
 from .scorer import Scorer, Scores
 
@@ -37,4 +37,4 @@ def score_prior(training: Split, test: Split) -> Scores:
     for record in test.records:
         truth = true_graph(record, test.vocabulary)
         scorer.add(prior(truth), truth)
-    return scorer.scores(len(test.listed))
+    return scorer.scores(test)

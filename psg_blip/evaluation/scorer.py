@@ -5,11 +5,12 @@ from typing import Any
 
 import numpy as np
 
-from ..data.annotations import Split, true_graph
+from ..data.records import Split, true_graph
 from ..errors import PsgError
-from ..graph_file import read_graphs
+from ..graph_reader import read_graphs
 from ..masks import RunLengths
 from ..structures import SceneGraph, Vocabulary
+from .long_tail import frequency_groups, group_recalls
 from .overlap import Overlap
 from .quality import PanopticQuality
 from .recall import Recall, openpsg_ranks, single_mask_ranks
@@ -25,8 +26,10 @@ class Scorer:
         self.quality = PanopticQuality(vocabulary)
 
     def add(self, prediction: SceneGraph, truth: SceneGraph) -> None:
-        true_masks = truth.masks.run_lengths()
-        overlap = Overlap.of(prediction.masks.run_lengths(), true_masks)
+        masks, true_masks = prediction.masks.run_lengths(), truth.masks.run_lengths()
+        if not masks.disjoint:
+            raise PsgError("a graph's masks overlap; overlapping masks belong in `unmerged`")
+        overlap = Overlap.of(masks, true_masks)
         self.quality.add(prediction, truth, overlap)
         self.recalls["single_mask"].add(*single_mask_ranks(prediction, truth, overlap))
         if prediction.unmerged is not None:
@@ -39,40 +42,41 @@ class Scorer:
         for protocol, recall in self.recalls.items():
             recall.merge(other.recalls[protocol])
 
-    def scores(self, listed: int, missing: int = 0) -> Scores:
-        """In percent, with the numbers of images that the split lists, and that had no prediction."""
-        first = self.recalls[PROTOCOLS[0]]
+    def scores(self, split: Split, missing: int = 0) -> Scores:
+        """In percent, with the number of images that had no prediction."""
+        first, groups = self.recalls[PROTOCOLS[0]], frequency_groups(split.training_counts)
         per_predicate = {
             self.predicates[index]: {"images": int(first.images[index])}
+            | {"training_count": split.training_counts[index], "group": groups[index]}
             | {protocol: recall.row(index) for protocol, recall in self.recalls.items()}
             for index in first.occurring()
         }
         return {
             "images": int(first.images[-1]),
-            "images_listed": listed,
+            "images_listed": len(split.listed),
             "images_missing": missing,
             "predicates": len(first.occurring()),
             **{protocol: recall.scores() for protocol, recall in self.recalls.items()},
             "panoptic": self.quality.scores(),
+            "long_tail": {protocol: group_recalls(list(per_predicate.values()), protocol) for protocol in PROTOCOLS},
             "per_predicate": per_predicate,
         }
 
 
 def score_file(path: str | Path, split: Split) -> Scores:
     """Score a graphs.jsonl. An image that it lacks scores 0, and "images_missing" says how many did."""
-    scorer, seen = Scorer(split.vocabulary), set()
+    scorer = Scorer(split.vocabulary)
     waiting = {record["image_id"]: record for record in split.records}
-    for place, image_id, graph in read_graphs(path, split.vocabulary):
+    for place, image_id, _, graph in read_graphs(path, split.vocabulary):
         if image_id not in split.listed:
             raise PsgError(f"{place}: image_id {image_id!r} is not among the images to score")
-        if image_id in seen:
-            raise PsgError(f"{place}: an earlier line has image_id {image_id!r} too")
-        seen.add(image_id)
         if record := waiting.pop(image_id, None):
             if graph.masks.size != (size := (record["height"], record["width"])):
                 raise PsgError(f"{place}: height and width are {graph.masks.size}, but the image's are {size}")
             scorer.add(graph, true_graph(record, split.vocabulary))
+    if len(waiting) == len(split.records):
+        raise PsgError(f"{path} has no graph for any image to score")
     for record in waiting.values():
         truth = true_graph(record, split.vocabulary)
         scorer.add(SceneGraph(split.vocabulary, np.zeros(0), RunLengths([], truth.masks.size), np.zeros(0)), truth)
-    return scorer.scores(len(split.listed), len(waiting))
+    return scorer.scores(split, len(waiting))

@@ -14,8 +14,8 @@ from detectron2.config import CfgNode
 from detectron2.modeling import build_backbone
 from torch import Tensor, nn
 
-from ..data.annotations import Record
 from ..data.catalog import model_vocabulary
+from ..data.records import Record
 from ..errors import PsgError
 from ..masks import IdMap
 from ..structures import SceneGraph, Vocabulary
@@ -100,6 +100,8 @@ class MaskModel(nn.Module, ABC):
     def _infer(self, batch: list[Record]) -> list[Record]:
         predictions, _ = self.predict(self._images(batch))
         outputs = []
+        if not sum(x.sum() for x in vars(predictions).values() if x is not None).isfinite():  # type: ignore[union-attr]
+            raise PsgError("the model's output is not finite, so its weights are damaged")
         with torch.autocast(self.device.type, enabled=False):
             for index, sample in enumerate(batch):
                 _, height, width = sample["image"].shape

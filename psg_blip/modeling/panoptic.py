@@ -37,7 +37,7 @@ class Frame:
         places = ((torch.arange(self.original[1], device=logits.device) + 0.5) / self.scale(1) - 0.5).clamp(0, last)
         left, shares = places.long(), places.frac()[:, None, None]
         right = (left + 1).clamp(max=last)
-        step = max(1, VALUES_AT_ONCE[logits.is_cpu] // (len(logits) * height))
+        step = max(1, VALUES_AT_ONCE[logits.is_cpu] // (len(logits) * max(height, logits.shape[1])))
         for start in range(0, len(places), step):
             strip = slice(start, start + step)
             ends = (columns.index_select(0, side[strip]) for side in (left, right))

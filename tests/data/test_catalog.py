@@ -8,8 +8,8 @@ from detectron2.data import DatasetCatalog, MetadataCatalog, build_detection_tes
 from detectron2.utils.visualizer import Visualizer
 
 from psg_blip import PsgError, register_psg
-from psg_blip.data.annotations import load_split, record_id_map, record_photo
 from psg_blip.data.catalog import cut_validation
+from psg_blip.data.records import load_split, record_id_map, record_photo
 from tests.helpers import python
 
 IMPORT = """
@@ -94,6 +94,8 @@ def test_a_file_as_people_save_it(scenes, content, split, tmp_path):
         ({"relations": [[0, 1, 8]]}, "names predicate 8, but there are 8"),
         ({"relations": [[0, -1, 0]]}, r"data\[2\].relations\[0\]\[1\]"),
         ({"height": "128"}, r"Expected `int`, got `str`.*data\[2\].height"),
+        ({"height": 10**7}, "120 megapixels"),
+        ({"relations": [[0, 1, 0]] * 10001}, r"length <= 10000.*data\[2\]"),
         ({"image_id": "train1"}, "same image_id"),
         ({"annotations": [{"bbox": [0, 0, 1, 1]}]}, "must be parallel"),
         ({"segments_info": [{"id": 1, "category_id": 9}], "annotations": []}, "category_id 9"),

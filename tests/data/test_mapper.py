@@ -4,9 +4,9 @@ import cv2
 import numpy as np
 from detectron2.data.transforms import ResizeShortestEdge
 
-from psg_blip.data.annotations import load_split, record_photo
 from psg_blip.data.loader import training_batches
 from psg_blip.data.mapper import InferenceMapper, TrainingMapper
+from psg_blip.data.records import load_split, record_photo
 from tests.helpers import config
 
 

@@ -1,6 +1,6 @@
 import numpy as np
 
-from psg_blip.data.annotations import load_split
+from psg_blip.data.records import load_split
 from psg_blip.data.scenes import PREDICATES, THINGS, draw_scene, write_scenes
 from psg_blip.evaluation.prior import score_prior
 

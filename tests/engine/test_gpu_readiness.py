@@ -27,7 +27,7 @@ def step(split, mode, *options):
         *EVERYTHING.split(), "SOLVER.IMS_PER_BATCH", 1, "SOLVER.MAX_ITER", 2, *options, vocabulary=split.vocabulary
     )
     model = build_model(cfg).to(mode.device)
-    trainer = Trainer(cfg, model, split.records, None)
+    trainer = Trainer(cfg, model, split.records)
     with EventStorage() as trainer.storage, mode:
         trainer.run_step()
     assert trainer.skipped == 0

@@ -11,8 +11,8 @@ import torch
 import yaml
 
 from psg_blip.config import CONFIGS
-from psg_blip.data.annotations import load_split
 from psg_blip.data.loader import training_batches
+from psg_blip.data.records import load_split
 from tests.helpers import config, samples, stored, train_net
 
 

@@ -1,3 +1,6 @@
+import re
+import shutil
+
 import pytest
 import torch
 
@@ -5,7 +8,7 @@ from psg_blip import PsgError
 from psg_blip.config import CONFIGS
 from psg_blip.engine.settings import argument_parser, configure, load_config
 from psg_blip.engine.solver import Schedule
-from tests.helpers import config
+from tests.helpers import ROOT, config, python
 
 
 def test_the_default_is_the_papers_recipe(tmp_path):
@@ -30,7 +33,11 @@ def test_every_shipped_config_loads_and_has_its_own_folder():
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
-        ("SOLVER.BASE_RL 1", "no config key SOLVER.BASE_RL"),
+        ("SOLVER.BASE_RL 1", "no config key SOLVER.BASE_RL; did you mean BASE_LR"),
+        ("MODEL.DEVICE gpu", "must be cpu, cuda"),
+        ("MODEL.META_ARCHITECTURE CATQ+", "not a model of psg-blip"),
+        ("TEST.BEST_BY PQ", "must be one of"),
+        ("--annotations a.json", "go together"),
         ("SOLVER.MAX_ITER many", "SOLVER.MAX_ITER takes a value like"),
         ("SOLVER.MAX_ITER 5 --resume", "KEY VALUE pairs"),
         ("--config-file nowhere.yaml", "no config file"),
@@ -68,3 +75,34 @@ def test_a_bad_config_file_is_named(tmp_path, text, message):
     (tmp_path / "a.yaml").write_text(text)
     with pytest.raises(PsgError, match=f"a.yaml.*{message}"):
         load_config(tmp_path / "a.yaml", [])
+
+
+def test_named_weights_win_over_the_folders_checkpoint(trained, tmp_path):
+    named = shutil.copy(trained / "model_final.pth", tmp_path / "named.pth")
+    (tmp_path / "a.yaml").write_text(f"_BASE_: {CONFIGS / 'demo.yaml'}\nMODEL:\n  WEIGHTS: {named}")
+
+    def chosen(*words):
+        words = ["--eval-only", "--resume", *words, "OUTPUT_DIR", trained]
+        return configure(argument_parser().parse_args(list(map(str, words)))).MODEL.WEIGHTS
+
+    assert chosen("MODEL.WEIGHTS", named) == chosen("--config-file", tmp_path / "a.yaml") == str(named)
+    assert chosen() == str(trained / "model_final.pth")
+
+
+@pytest.mark.parametrize(
+    ("missing", "message"),
+    [("psg/psg.json", "no annotation file at .*psg/psg.json.* beside coco/"), ("coco/images/test2.png", "'test2'")],
+)
+def test_missing_data_shows_before_the_model_is_built(scenes, tmp_path, missing, message):
+    (shutil.copytree(scenes, tmp_path / "data") / missing).unlink()
+    result = python(
+        ROOT / "tools/train_net.py",
+        "--config-file",
+        "small/memorise.yaml",
+        "DATASETS.TEST",
+        "['psg_test']",
+        check=False,
+        cwd=tmp_path,
+        DETECTRON2_DATASETS=tmp_path / "data",
+    )
+    assert result.returncode == 1 and re.fullmatch(f"error: .*{message}.*\n", result.stderr)

@@ -14,7 +14,7 @@ from tests.helpers import ROOT, python, small_model, stored, train_net
 
 def trainer_for(split, *options):
     cfg, model = small_model("SOLVER.IMS_PER_BATCH", 2, "SOLVER.WARMUP_ITERS", 0, *options, vocabulary=split.vocabulary)
-    trainer = Trainer(cfg, model, split.records, evaluate=None)
+    trainer = Trainer(cfg, model, split.records)
     trainer.storage = EventStorage()
     return trainer, {key: value.clone() for key, value in model.state_dict().items()}
 

@@ -3,9 +3,11 @@ import json
 import pytest
 
 from psg_blip import PsgError
-from psg_blip.data.annotations import load_split, true_graph
+from psg_blip.data.records import load_split, true_graph
 from psg_blip.evaluation import score_file
-from psg_blip.graph_file import encode_graph, read_graphs
+from psg_blip.graph_file import encode_graph
+from psg_blip.graph_reader import read_graphs
+from tests.helpers import python
 
 
 def test_all_17_scores_equal_the_official_scorers(shared, coco200):
@@ -19,7 +21,7 @@ def test_all_17_scores_equal_the_official_scorers(shared, coco200):
 
 def test_the_reference_file_is_written_back_as_it_was(shared, coco200):
     path = shared / "reference/coco200_predictions.jsonl"
-    _, image_id, graph = next(read_graphs(path, load_split(*coco200, "test").vocabulary))
+    _, image_id, _, graph = next(read_graphs(path, load_split(*coco200, "test").vocabulary))
     theirs = json.loads(path.read_text().splitlines()[0])
     assert json.loads(encode_graph(graph, image_id, theirs["file_name"])) == theirs
 
@@ -49,6 +51,11 @@ def test_a_missing_image_scores_zero_in_a_file_with_a_bom_and_blank_lines(split,
         (lambda line: line["nodes"][1]["mask"].update(counts="55"), r"nodes\[1\].* 10 pixels"),
         (lambda line: line["nodes"][1]["mask"].update(counts="é"), "malformed mask"),
         (lambda line: line["nodes"][1].update(label="zebra"), "another vocabulary"),
+        (lambda line: line["nodes"][1]["mask"].update(counts="505"), "negative or empty"),
+        (lambda line: line["nodes"][1].update(score="high"), r"Expected `float"),
+        (lambda line: line.update(height=10**5, width=10**5), "limit of 120 megapixels"),
+        (lambda line: line.update(nodes=line["nodes"] * 400), "length <= 2000"),
+        (lambda line: line.update(vocabulary={"things": [], "stuff": [], "predicates": []}), "another vocabulary"),
         (lambda line: line["edges"][0].update(object=50), "names node 50"),
         (lambda line: line["edges"][0].update(predicate_id=8), "vocabulary has 8"),
         (lambda line: line["edges"][0].update(subject=-1), r"edges\[0\].subject"),
@@ -59,3 +66,48 @@ def test_a_bad_line_is_named(split, perfect, tmp_path, spoil, message):
     (tmp_path / "graphs.jsonl").write_text("\n".join(map(json.dumps, perfect)))
     with pytest.raises(PsgError, match=f"graphs.jsonl, line 2: .*{message}"):
         score_file(tmp_path / "graphs.jsonl", split)
+
+
+@pytest.mark.parametrize(
+    ("ending", "message"),
+    [(b'{"version": 1, "image_id": "tr', "truncated"), (b"\xff\xfe", "not UTF-8"), (b'{"a":' + b"[" * 10**6, "")],
+    ids=["cut", "binary", "deep"],
+)
+def test_a_last_line_that_is_not_json(split, perfect, tmp_path, ending, message):
+    (tmp_path / "graphs.jsonl").write_bytes(json.dumps(perfect[0]).encode() + b"\n" + ending)
+    with pytest.raises(PsgError, match=f"line 2: .*{message}"):
+        score_file(tmp_path / "graphs.jsonl", split)
+
+
+def test_an_empty_file_gives_no_score(split, tmp_path):
+    (tmp_path / "graphs.jsonl").touch()
+    with pytest.raises(PsgError, match="no graph for any image"):
+        score_file(tmp_path / "graphs.jsonl", split)
+
+
+def test_the_png_of_another_image_gives_no_score(split, perfect, tmp_path):
+    for segment in split.records[0]["segments_info"]:
+        segment["id"] += 1000
+    (tmp_path / "graphs.jsonl").write_text(json.dumps(perfect[0]))
+    with pytest.raises(PsgError, match="has none of the segment ids of image_id 'train0'"):
+        score_file(tmp_path / "graphs.jsonl", split)
+
+
+CAPPED = """
+import re, resource, sys
+from psg_blip.cli import main
+used = 1024 * int(re.findall(r"VmSize:\\s*(\\d+)", open("/proc/self/status").read())[0])
+resource.setrlimit(resource.RLIMIT_AS, (used + 2**29, used + 2**29))
+for predictions, annotations in (sys.argv[1:3], sys.argv[2:0:-1]):
+    try:
+        main(["score", predictions, "--annotations", annotations, "--image-root", "."])
+    except SystemExit as error:
+        print(error)
+"""
+
+
+def test_files_past_the_limits_are_refused_under_a_cap_on_memory(scenes, tmp_path):
+    with (tmp_path / "huge").open("wb") as file:
+        file.truncate(2**33)
+    first, second = python("-c", CAPPED, tmp_path / "huge", scenes / "psg/psg.json").stdout.splitlines()
+    assert "line 1: a graph is over the limit of 64 MiB" in first and "limit of 4 GiB" in second

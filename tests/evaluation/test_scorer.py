@@ -1,16 +1,10 @@
 import numpy as np
 import pytest
 
-from psg_blip.evaluation import Scorer, format_scores
+from psg_blip.evaluation import format_scores
+from psg_blip.evaluation.long_tail import frequency_groups
 from psg_blip.evaluation.prior import FrequencyPrior
-from tests.helpers import WORDS, graph_of, strips
-
-
-def score(*images):
-    scorer = Scorer(WORDS)
-    for prediction, truth in images:
-        scorer.add(prediction, truth)
-    return scorer.scores(len(images))
+from tests.helpers import WORDS, graph_of, score, strips
 
 
 def recalls(scores, key="R@20"):
@@ -68,3 +62,11 @@ def test_the_prior_ranks_by_rate():
     graph = FrequencyPrior(records, WORDS)(graph_of([1, 0, 2], strips((0, 1), (1, 2), (2, 3))))
     assert str(graph).splitlines()[:2] == ["grass on cat", "cat over dog"]
     np.testing.assert_allclose(graph.edge_scores, [1, 2 / 3, 0, 0, 0, 0])
+
+
+def test_head_body_and_tail():
+    assert frequency_groups([5, 0, 90, 7, 1, 30]) == ["body", "tail", "head", "body", "tail", "head"]
+    assert frequency_groups([0, 0]) == [None, None]
+    truth = graph_of([0, 1], strips((0, 4), (4, 8)), [(0, 1, 0), (1, 0, 0), (0, 0, 2)])
+    groups = score((truth.select_edges([0, 2]), truth))["long_tail"]["single_mask"]  # trained on 1, 20 and 300
+    assert [groups[name]["mR@20"] for name in ("head", "body", "tail")] == [100, None, 50]

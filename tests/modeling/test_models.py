@@ -56,13 +56,16 @@ def test_a_prediction_does_not_depend_on_its_batch(made, name):
 
 
 @MODELS
-@pytest.mark.parametrize("case", ["no relation", "no segment", "more targets than slots", "two sizes"])
+@pytest.mark.parametrize("case", ["no relation", "no segment", "one pixel", "more targets than slots", "two sizes"])
 def test_odd_batches_reach_every_parameter(made, name, case):
     model, batch = made("MODEL.META_ARCHITECTURE", name, "MODEL.DECODER.SLOTS", 3 if "slots" in case else 16)
     graph = batch[0]["graph"]
     if case == "two sizes":
         masks = replace(graph.masks, pixels=graph.masks.pixels[:30])
         batch[0] |= {"image": batch[0]["image"][:, :30], "graph": replace(graph, masks=masks)}
+    elif case == "one pixel":
+        end, pixels = graph.masks.ids[graph.edges[0, 0]], graph.masks.pixels
+        pixels[pixels == end], pixels[0, 0] = 0, end
     elif case.startswith("no"):
         graph = graph.select_edges(slice(0)) if case == "no relation" else graph.select_nodes([])
         batch = [batch[0] | {"graph": graph}]

@@ -10,7 +10,7 @@ from detectron2.modeling import build_model
 
 from psg_blip import PsgError
 from psg_blip.checkpoint import Weights
-from psg_blip.data.annotations import load_split
+from psg_blip.data.records import load_split
 from psg_blip.modeling.blip2_weights import build_blip2
 from tests.helpers import config
 
@@ -47,7 +47,7 @@ def test_each_of_catqs_decoders_starts_as_the_files(shared, official_file, openp
     model = build_model(cfg).eval()
     with caplog.at_level(logging.INFO):
         Weights(str(official_file)).initialise(model, cfg)
-    assert "backbone 265" in caplog.text and "new class heads" not in caplog.text
+    assert "backbone 265" in caplog.text and "new heads" not in caplog.text
 
     arrays = {k.removeprefix("sem_seg_head.predictor."): v for k, v in filled("mask2former_r50").items()}
     for index, layer in enumerate(model.decoder.layers):
@@ -84,7 +84,7 @@ def test_official_file_variants_and_misfits(filled, openpsg_words, tmp_path, cap
     weights = Weights(str(path))
     with caplog.at_level(logging.INFO):
         weights.initialise(model, cfg)
-    assert "new class heads" in caplog.text
+    assert "new heads" in caplog.text
     assert np.array_equal(model.decoder.queries.detach()[0], arrays["sem_seg_head.predictor.query_feat.weight"])
     with pytest.raises(PsgError, match="another vocabulary.*80 things against 2"):
         weights.restore(model, cfg)

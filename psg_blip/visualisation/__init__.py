@@ -1,0 +1,6 @@
+"""Pictures of scene graphs, and a page that shows many."""
+
+from .gallery import Gallery
+from .picture import draw_picture, encode_png, stack_pictures
+
+__all__ = ["Gallery", "draw_picture", "encode_png", "stack_pictures"]

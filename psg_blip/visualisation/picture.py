@@ -1,0 +1,84 @@
+"""One graph's picture: numbered masks over the photo, beside a node-link diagram in the same colours."""
+
+from collections.abc import Sequence
+
+import cv2
+import numpy as np
+
+from ..data.images import PREVIEW_SIDE
+from ..structures import SceneGraph
+from . import segments
+from .canvas import INK, RADIUS, WHITE, Canvas, chip_size, shortened, text_size
+from .layout import Layout, lay_out
+
+MOST_EDGES, MARGIN, LEAST_HEIGHT = 30, 20, 120
+
+
+def draw_picture(graph: SceneGraph) -> np.ndarray:
+    """(H, W, 3) RGB."""
+    return compose(graph).finish()
+
+
+def compose(graph: SceneGraph) -> Canvas:
+    """The nodes that none of the first MOST_EDGES edges joins are listed under the photo."""
+    photo, ids = segments.preview(graph)
+    names, anchors = list(map(shortened, graph.node_names())), segments.anchors(ids, len(graph.labels))
+    distinct = list(dict.fromkeys(map(tuple, graph.edges.tolist())))
+    edges = np.array(distinct[:MOST_EDGES], int).reshape(-1, 3)
+    linked, pairs = np.unique(edges[:, :2], return_inverse=True)
+    words = [shortened(graph.vocabulary.predicates[predicate]) for predicate in edges[:, 2]]
+    layout = Layout(np.zeros((0, 2)), [], np.zeros((0, 2)), np.array([150, 30]))
+    if words:
+        sizes = np.array([chip_size(names[node]) for node in linked]), np.array(list(map(text_size, words)))
+        layout = lay_out(sizes[0], pairs, sizes[1], np.nan_to_num(anchors[linked]))
+
+    # A thin photo gets room beside it, for its tags.
+    frame = np.maximum(ids.shape[::-1], (PREVIEW_SIDE // 2, LEAST_HEIGHT))
+    others = np.setdiff1d(np.arange(len(names)), linked)
+    listed = _in_rows([chip_size(names[node])[0] for node in others], frame[0]) + (MARGIN, frame[1] + MARGIN + 10)
+    height = max(frame[1] + MARGIN, *(listed[:, 1] + RADIUS), layout.size[1] + MARGIN)
+    more = f"and {len(distinct) - MOST_EDGES} more relations" if len(distinct) > MOST_EDGES else ""
+    canvas = Canvas(int(frame[0] + layout.size[0]) + 4 * MARGIN, int(height) + MARGIN + 30 * bool(more))
+    corner = np.array([frame[0] + 3 * MARGIN, (height + MARGIN - layout.size[1]) / 2])
+
+    canvas.pixels[MARGIN:, MARGIN:][: ids.shape[0], : ids.shape[1]] = segments.tinted(photo, ids)
+    areas = np.bincount(ids.ravel(), minlength=len(names) + 1)[1:]
+    _draw_tags(canvas, anchors + MARGIN, segments.tag_places(anchors, areas, tuple(frame[::-1])) + MARGIN)
+    for arrow in layout.arrows:
+        canvas.arrow(arrow + corner)
+    for node, centre in zip([*linked, *others], [*(layout.nodes + corner), *listed], strict=True):
+        canvas.chip(centre, node, names[node])
+    for word, centre in zip(words, layout.labels + corner, strict=True):
+        canvas.text(centre, word)
+    if more or not words:
+        canvas.text(corner + layout.size * (0.5, 1 if more else 0.5) + (0, 25 * bool(more)), more or "no relations")
+    return canvas
+
+
+def _draw_tags(canvas: Canvas, anchors: np.ndarray, places: np.ndarray) -> None:
+    for anchor, place in zip(anchors, places, strict=True):
+        if np.hypot(*(anchor - place)) > RADIUS / 2:
+            for colour, width in ((WHITE, 3), (INK, 1)):
+                canvas.line(np.array([anchor, place]), colour, width)
+    for node in np.flatnonzero(np.isfinite(places[:, 0])):
+        canvas.tag(places[node], int(node))
+
+
+def _in_rows(widths: list[float], room: float) -> np.ndarray:
+    """(N, 2) centres of chips, set like words."""
+    centres, x, y = [], 0.0, RADIUS
+    for width in widths:
+        if x and x + width > room:
+            x, y = 0, y + 2 * RADIUS + 6
+        centres.append((x + width / 2, y))
+        x += width + 6
+    return np.array(centres).reshape(-1, 2)
+
+
+def stack_pictures(pictures: Sequence[np.ndarray]) -> np.ndarray:
+    width = max(picture.shape[1] for picture in pictures)
+    return np.vstack([np.pad(p, ((0, 0), (0, width - p.shape[1]), (0, 0)), constant_values=255) for p in pictures])
+
+
+def encode_png(picture: np.ndarray) -> bytes:
+    return cv2.imencode(".png", cv2.cvtColor(picture, cv2.COLOR_RGB2BGR))[1].tobytes()

@@ -1,0 +1,66 @@
+"""Ten times OpenPSG's size, and a long run. `make soak` runs these, in about ten minutes."""
+
+import re
+import time
+from pathlib import Path
+
+import pytest
+from detectron2.utils.events import EventStorage
+
+from psg_blip.benchmark.files import repeat_dataset
+from psg_blip.data.annotations import AnnotationFile, decode_json
+from psg_blip.data.check import dataset_errors, summary
+from psg_blip.data.records import load_split
+from psg_blip.data.scenes import write_scenes
+from psg_blip.engine.trainer import Trainer
+from psg_blip.evaluation import score_file
+from tests.helpers import small_model
+
+pytestmark = pytest.mark.soak
+
+
+def resident():
+    return 1024 * int(re.findall(r"VmRSS:\s*(\d+)", Path("/proc/self/status").read_text())[0])
+
+
+def seconds(function, *arguments):
+    start = time.perf_counter()
+    function(*arguments)
+    return time.perf_counter() - start
+
+
+def check(root):
+    file = decode_json(root / "psg/psg.json", AnnotationFile)
+    assert summary(file) and len(list(dataset_errors(file, root / "coco"))) == 1  # there is no test split
+
+
+def test_loading_and_checking_grow_in_proportion(scenes, tmp_path):
+    roots = [repeat_dataset(scenes, tmp_path / str(count), count) for count in (48_000, 480_000)]
+    loading = [seconds(load_split, root / "psg/psg.json", root / "coco", "train") for root in roots]
+    checking = [seconds(check, root) for root in roots]
+    print(f"loading {loading}, checking {checking}")
+    assert loading[1] < 15 * loading[0] and checking[1] < 15 * checking[0]
+
+
+def test_scoring_grows_in_proportion(scenes, trained, tmp_path):
+    times, growth = [], []
+    for count in (2_000, 20_000):
+        root = repeat_dataset(scenes, tmp_path / str(count), count, trained / "inference/demo_test/graphs.jsonl")
+        split, before = load_split(root / "psg/psg.json", root / "coco", "test"), resident()
+        times.append(seconds(score_file, root / "graphs.jsonl", split))
+        growth.append(resident() - before)
+    print(f"scoring {times}, memory added {growth}")
+    assert times[1] < 15 * times[0] and growth[1] < 30e6
+
+
+def test_memory_stays_flat_over_2000_steps(tmp_path):
+    write_scenes(tmp_path, 200, 1)
+    split = load_split(tmp_path / "psg/psg.json", tmp_path / "coco", "train")
+    options = "SOLVER.MAX_ITER 2000 SOLVER.IMS_PER_BATCH 1 INPUT.MIN_SIZE_TRAIN [48,64,96] DATALOADER.NUM_WORKERS 1"
+    trainer, sizes = Trainer(*small_model(*options.split(), vocabulary=split.vocabulary), split.records), []
+    with EventStorage() as trainer.storage:
+        for trainer.iter in range(2000):
+            trainer.run_step()
+            sizes.append(resident())
+    print("MB after each 400 steps:", [size // 10**6 for size in sizes[399::400]])
+    assert sizes[-1] < 1.02 * sizes[399]
