@@ -1,6 +1,6 @@
 """Multi-scale deformable attention.
 
-B: images   N: tokens of all levels   D: channels
+B: images   M: queries   D: channels
 """
 
 import math
@@ -30,8 +30,8 @@ class DeformableAttention(nn.Module):
         for zero in (self.sampling_offsets.weight, self.attention_weights.weight, self.attention_weights.bias):
             nn.init.zeros_(zero)
 
-    def forward(self, queries: Tensor, tokens: Tensor, centres: Tensor, atlas: Atlas) -> Tensor:
-        """queries, tokens: (B, N, D). centres: (N, 2), each token's x and y in 0…1."""
+    def forward(self, queries: Tensor, centres: Tensor, table: Tensor, atlas: Atlas) -> Tensor:
+        """queries: (B, M, D). centres: (1, M, 2), their x and y in 0…1. table: the atlas's, of `value_proj(tokens)`."""
         # One product gives every x, then every y, then every weight.
         weight, bias = (
             torch.cat([xy[0::2], xy[1::2], shares])
@@ -39,4 +39,4 @@ class DeformableAttention(nn.Module):
         )
         offsets, logits = linear(queries, weight, bias).unflatten(-1, (3, -1)).split(2, dim=2)
         weights = logits.unflatten(-1, (self.heads, -1)).softmax(-1, torch.float32).flatten(2)
-        return self.output_proj(atlas.sample(self.value_proj(tokens), centres, offsets, weights))
+        return self.output_proj(atlas.sample(table, centres, offsets, weights))

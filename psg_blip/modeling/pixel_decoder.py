@@ -4,6 +4,7 @@ B: images   N: tokens of all levels   D: channels
 """
 
 import math
+from functools import partial
 from typing import Any
 
 import torch
@@ -47,9 +48,10 @@ class EncoderLayer(nn.Module):
         self.norm1, self.norm2 = nn.LayerNorm(dim), nn.LayerNorm(dim)
 
     def forward(self, tokens: Tensor, positions: Tensor, centres: Tensor, atlas: Atlas) -> Tensor:
-        return in_parts(
-            self._update, TOKENS_AT_ONCE, tokens, self.self_attn(tokens + positions, tokens, centres, atlas)
-        )
+        attend = partial(self.self_attn, table=atlas.lay_out(self.self_attn.value_proj(tokens)), atlas=atlas)
+        if torch.is_grad_enabled():  # attending in parts would cost a whole table's gradient for each
+            return in_parts(self._update, TOKENS_AT_ONCE, tokens, attend(tokens + positions, centres))
+        return in_parts(lambda x, p, c: self._update(x, attend(x + p, c)), TOKENS_AT_ONCE, tokens, positions, centres)
 
     def _update(self, tokens: Tensor, attended: Tensor) -> Tensor:
         tokens = self.norm1(tokens + attended)
@@ -95,7 +97,7 @@ class PixelDecoder(nn.Module):
         tokens, centres = torch.cat([to_tokens(level) for level in levels], dim=1), _token_centres(shapes, device)
         atlas = Atlas(shapes, len(tokens), self.heads, self.points, device)
         for layer in self.layers:
-            tokens = layer(tokens, positions, centres, atlas)
+            tokens = layer(tokens, positions[None], centres[None], atlas)
 
         parts = tokens.split([height * width for height, width in shapes], dim=1)
         levels = [p.unflatten(1, s).contiguous().permute(0, 3, 1, 2) for p, s in zip(parts, shapes, strict=True)]

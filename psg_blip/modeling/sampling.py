@@ -38,14 +38,13 @@ class Atlas:
             send(array, device) for array in (places, origins, sizes, np.array(self.steps, np.int32)[:, None])
         )
 
-    def sample(self, values: Tensor, centres: Tensor, offsets: Tensor, weights: Tensor) -> Tensor:
-        """(B, M, H × C), in fp32: on CUDA, embedding_bag has no bf16 gradient for its weights.
-
-        values: (B, N, H × C), level after level. centres: (M, 2), x and y in 0…1.
-        offsets: (B, M, 2, K), in each level's pixels. weights: (B, M, K), in fp32.
-        """
+    def lay_out(self, values: Tensor) -> Tensor:
+        """(B, N, H × C), level after level, to a table of rows; in fp32, as on CUDA `dot` below has no bf16."""
         sheet = values.new_zeros(len(values), self.cells, values.shape[2], dtype=torch.float32)
-        table = sheet.index_copy_(1, self.places, values.float()).view(-1, values.shape[2] // self.heads)
+        return sheet.index_copy_(1, self.places, values.float()).view(-1, values.shape[2] // self.heads)
+
+    def sample(self, table: Tensor, centres: Tensor, offsets: Tensor, weights: Tensor) -> Tensor:
+        """(B, M, H × C). centres: (…, M, 2), x and y in 0…1. offsets: (B, M, 2, K), in pixels. weights: (B, M, K)."""
         positions = torch.addcmul(offsets.float(), centres[..., None], self.sizes).add_(0.5)
         return _Sample.apply(table, positions, weights, self)
 

@@ -11,7 +11,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-TILES_AT_ONCE = 256
+TILES_AT_ONCE = 128
 
 # Toom-Cook: evaluate both polynomials at five points and infinity, multiply, and interpolate; here transposed.
 _POINTS = np.array([0, 1, -1, 2, -0.5])
@@ -22,7 +22,7 @@ OUTPUT, FILTER, INPUT = (torch.from_numpy(np.kron(m, m)).float() for m in (_A, _
 def pays(x: Tensor, weight: Tensor) -> bool:
     """Whether it beats oneDNN's direct convolution: in fp32, on an AVX2 CPU, with much to multiply."""
     plain = x.is_cpu and x.dtype == torch.float32 and not torch.is_autocast_enabled("cpu")
-    large = min(weight.shape[:2]) >= 128 and x.shape[2] * x.shape[3] >= 1.5 * weight.shape[1]
+    large = 128 <= min(weight.shape[:2]) <= 256 and x.shape[2] * x.shape[3] >= 512
     return plain and large and torch.backends.cpu.get_cpu_capability() == "AVX2"
 
 

@@ -36,7 +36,11 @@ def test_deformable_sampling(shapes, monkeypatch):
         sampled = F.grid_sample(level.permute(0, 2, 3, 1).reshape(6, 4, h, w), grid, align_corners=False)
         plain = plain + torch.einsum("bhcmp,bmhp->bmhc", sampled.unflatten(0, (2, 3)), weights[:, :, :, index])
     atlas = Atlas(shapes, 2, 3, 5, values.device)
-    same(atlas.sample(values.flatten(2), centres, 2 * offsets.flatten(3), weights.flatten(2)), plain.flatten(2), inputs)
+    same(
+        atlas.sample(atlas.lay_out(values.flatten(2)), centres, 2 * offsets.flatten(3), weights.flatten(2)),
+        plain.flatten(2),
+        inputs,
+    )
 
 
 @pytest.mark.parametrize("size", [(1, 1), (8, 12), (13, 7), (30, 41)])
@@ -85,6 +89,8 @@ def test_working_in_parts_changes_no_loss_or_gradient(split, monkeypatch):
     for name in ("sampling.QUERIES_AT_ONCE", "pixel_decoder.TOKENS_AT_ONCE", "criterion.LOGITS_AT_ONCE"):
         monkeypatch.setattr(f"psg_blip.modeling.{name}", 17)
     same(sum(model(batch).values()), whole, list(model.pixel_decoder.parameters()))
+    with torch.no_grad():
+        torch.testing.assert_close(sum(model(batch).values()), whole)
 
 
 def test_a_kept_cast_follows_new_weights_and_leaves_fp32_exact():
