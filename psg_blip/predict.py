@@ -45,14 +45,17 @@ def predict_photos(predictor: Predictor, photos: list[Path], output: Path, pictu
             if pictures:
                 gallery.add(name, graph)
 
-        writing, broken = writer.submit(lines.flush), 0
+        writing, broken, bare = writer.submit(lines.flush), 0, 0
         for path, graph in predictor.each(photos):
             if isinstance(graph, PsgError):
                 tqdm.write(f"error: {graph}", sys.stderr)
                 broken += 1
                 continue
+            bare += not len(graph.edges)
             writing.result()
             writing = writer.submit(write, os.fsencode(str(path)).decode(errors="backslashreplace"), graph)
         writing.result()
+    if bare and predictor.threshold:
+        print(f"{bare} graphs have no edge that scores {predictor.threshold} or more; --threshold sets that")
     if broken:
         raise PsgError(f"{broken} of {len(photos)} photos could not be read; the rest are in {output}")

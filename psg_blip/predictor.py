@@ -24,7 +24,7 @@ from .precision import mixed_precision
 from .structures import SceneGraph
 
 Photo = str | Path | PIL.Image.Image | np.ndarray
-TOP_K, THRESHOLD = 15, 0.3
+TOP_K, THRESHOLD = 15, 0.2
 
 
 class Predictor:

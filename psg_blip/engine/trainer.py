@@ -38,8 +38,8 @@ class Trainer(TrainerBase):
         self.stopping, self.all_stopping = Event(), False
         self.parallel: nn.Module = model
         if comm.get_world_size() > 1:
-            devices = [comm.get_local_rank()] if model.device.type == "cuda" else None
-            self.parallel = DistributedDataParallel(model, devices, broadcast_buffers=False)
+            # Given device_ids, it would move the inputs itself, and wait for each copy.
+            self.parallel = DistributedDataParallel(model, broadcast_buffers=False)
         self.optimizer, self.schedule = build_optimizer(cfg, model), Schedule(cfg.SOLVER, len(records))
         self.steps = range(state["steps"] if state else 0, self.schedule.steps)
         self.skipped, self.skipped_in_a_row = (state.get(key, 0) if state else 0 for key in ("skipped", "in_a_row"))
