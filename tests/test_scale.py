@@ -1,9 +1,12 @@
 """Ten times OpenPSG's size, and a long run. `make soak` runs these, in about ten minutes."""
 
+import json
 import re
 import time
 from pathlib import Path
 
+import cv2
+import numpy as np
 import pytest
 from detectron2.utils.events import EventStorage
 
@@ -35,7 +38,15 @@ def check(root):
 
 
 def test_loading_and_checking_grow_in_proportion(scenes, tmp_path):
-    roots = [repeat_dataset(scenes, tmp_path / str(count), count) for count in (48_000, 480_000)]
+    content = json.loads((scenes / "psg/psg.json").read_text())
+    for folder in ("psg", "coco"):
+        (tmp_path / folder).mkdir()
+    for record in content["data"]:  # a pixel for each segment, so that decoding hides nothing
+        ids, name = [segment["id"] for segment in record["segments_info"]], f"{record['image_id']}.png"
+        cv2.imwrite(tmp_path / "coco" / name, np.array([[(0, 0, number) for number in ids]], np.uint8))
+        record |= {"file_name": name, "pan_seg_file_name": name, "height": 1, "width": len(ids)}
+    (tmp_path / "psg/psg.json").write_text(json.dumps(content))
+    roots = [repeat_dataset(tmp_path, tmp_path / str(count), count) for count in (48_000, 480_000)]
     loading = [seconds(load_split, root / "psg/psg.json", root / "coco", "train") for root in roots]
     checking = [seconds(check, root) for root in roots]
     print(f"loading {loading}, checking {checking}")

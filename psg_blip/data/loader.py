@@ -6,7 +6,7 @@ import signal
 import sys
 import threading
 from collections.abc import Iterator
-from functools import lru_cache
+from functools import lru_cache, partial
 
 import cv2
 import numpy as np
@@ -26,18 +26,22 @@ def _shuffled(size: int, seed: int, epoch: int) -> np.ndarray:
     return np.random.default_rng([seed, 0, epoch]).permutation(size)
 
 
-def _start_worker(worker: int) -> None:
+def _start_worker(parent: int, worker: int) -> None:
     gc.freeze()  # a collection would write to, and so copy, every page of objects that it shares with its parent
     cv2.setNumThreads(0)
     if sys.platform == "linux":
         signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGTERM])
-        threading.Thread(target=_end_when_the_parent_says, daemon=True).start()
+        threading.Thread(target=_end_with, args=[parent], daemon=True).start()
 
 
-def _end_when_the_parent_says() -> None:
-    """A scheduler sends SIGTERM to every process of a job, and the trainer needs its workers until it has saved."""
-    while signal.sigwaitinfo([signal.SIGTERM]).si_pid != os.getppid():
-        pass
+def _end_with(parent: int) -> None:
+    """Wait until the parent is gone, or says to end.
+
+    A scheduler sends SIGTERM to every process of a job, and the trainer needs its workers until it has saved.
+    """
+    while os.getppid() == parent:
+        if (sent := signal.sigtimedwait([signal.SIGTERM], 1)) and sent.si_pid == parent:
+            break
     os._exit(0)
 
 
@@ -75,7 +79,7 @@ class Batches:
             multiprocessing_context="fork" if workers and sys.platform == "linux" else None,
             pin_memory=cfg.MODEL.DEVICE != "cpu",
             generator=torch.Generator(),  # so that starting a loader draws nothing from the global one
-            worker_init_fn=_start_worker,
+            worker_init_fn=partial(_start_worker, os.getpid()),
         )
 
     def __len__(self) -> int:
