@@ -12,7 +12,7 @@ demo: env
 	"$(BIN)/psg-blip" demo
 
 test: env
-	"$(BIN)/python" -m pytest -n 2
+	"$(BIN)/python" -m pytest -n 2 --dist worksteal
 
 soak: env
 	"$(BIN)/python" -m pytest -m soak -rP

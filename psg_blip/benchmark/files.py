@@ -13,7 +13,7 @@ from detectron2.data import DatasetCatalog
 
 from ..config import set_vocabulary
 from ..data.catalog import register_root
-from ..data.images import fitted_size, read_photo
+from ..data.images import fitted_size
 from ..data.loader import training_batches
 from ..data.records import load_split
 from ..engine.settings import load_config
@@ -51,7 +51,7 @@ class Scoring(Plain):
     def prepare(self, root: Path) -> Callable[[], object]:
         split = load_split(root / "psg/psg.json", root / "coco", "test")
         if self.only_decode:
-            return lambda: [read_photo(record["pan_seg_file_name"]).size for record in split.records]
+            return lambda: [np.size(cv2.imread(record["pan_seg_file_name"])) for record in split.records]
         return lambda: {"images": score_file(root / "graphs.jsonl", split)["images"]}
 
 
@@ -74,7 +74,7 @@ class Loading(Plain):
         sides = np.random.default_rng(0).choice(self.cfg.INPUT.MIN_SIZE_TRAIN, images)
         for record, side in zip(cycle(self.split.records), sides):
             for key, method in (("file_name", cv2.INTER_LINEAR), ("pan_seg_file_name", cv2.INTER_NEAREST)):
-                image = read_photo(record[key])
+                image = np.asarray(cv2.imread(record[key]))
                 cv2.resize(image, fitted_size(image.shape, side, 1333)[::-1], interpolation=method)
 
 
