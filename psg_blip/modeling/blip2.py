@@ -10,7 +10,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from .ops import speed_up
+from .ops import attention, speed_up
 
 CLIP_MEAN, CLIP_STD = (0.48145466, 0.4578275, 0.40821073), (0.26862954, 0.26130258, 0.27577711)
 
@@ -18,7 +18,7 @@ CLIP_MEAN, CLIP_STD = (0.48145466, 0.4578275, 0.40821073), (0.26862954, 0.261302
 class Blip2(nn.Module):
     def __init__(self, vision: Mapping[str, Any], qformer: Mapping[str, Any], tokens: int) -> None:
         """`vision` and `qformer` hold the fields of transformers' configs."""
-        from transformers import AutoConfig, AutoModel
+        from transformers import AttentionInterface, AutoConfig, AutoModel
         from transformers.models.blip_2 import modeling_blip_2 as blip
 
         super().__init__()
@@ -27,7 +27,9 @@ class Blip2(nn.Module):
         self.width, self.positions = qformer["hidden_size"], qformer["max_position_embeddings"]
         fields = {key: value for key, value in vision.items() if key != "model_type"}
         if self.is_clip:
-            self.vision_model = AutoModel.from_config(AutoConfig.for_model(vision["model_type"], **fields))
+            AttentionInterface.register("psg_blip", _attention)
+            clip = AutoConfig.for_model(vision["model_type"], **fields)
+            self.vision_model = AutoModel.from_config(clip, attn_implementation="psg_blip")
         else:
             self.vision_model = blip.Blip2VisionModel(blip.Blip2VisionConfig(**fields))
         config = blip.Blip2QFormerConfig(**qformer, encoder_hidden_size=vision["hidden_size"])
@@ -67,6 +69,11 @@ class Blip2(nn.Module):
         assert self.embeddings is not None
         output = self.qformer(self.embeddings(text), query_length=0, attention_mask=_padding_mask(text))
         return output.last_hidden_state[:, 0]
+
+
+def _attention(layer: nn.Module, q: Tensor, k: Tensor, v: Tensor, *_: Any, **__: Any) -> tuple[Tensor, None]:
+    """As transformers calls it. A frozen vision transformer has no mask and no dropout."""
+    return attention(q, k, v).transpose(1, 2), None
 
 
 def _padding_mask(ids: Tensor) -> Tensor:

@@ -5,6 +5,7 @@ B: images   L: supervised layers   E: ends   Q: slots   T: targets, padded   N: 
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -144,7 +145,16 @@ class Criterion(nn.Module):
         self, predictions: Predictions, features: Tensor, targets: Targets, slots: Tensor, counts: StepCounts
     ) -> dict[str, Tensor]:
         logits = torch.einsum("bletd,bdn->bletn", self._matched(predictions.mask_embeddings, slots), features)
-        truth = targets.masks[:, None].expand_as(logits)
+        layers = max(1, LOGITS_AT_ONCE // logits[:, 0].numel())
+        bce, dice = in_parts(partial(self._at_points, targets.masks[:, None]), layers, logits).unbind(-1)
+        return {
+            "bce": self._mean_over_targets(bce, slots, counts),
+            "dice": self._mean_over_targets(dice, slots, counts),
+        }
+
+    def _at_points(self, truth: Tensor, logits: Tensor) -> Tensor:
+        """(B, L, E, T, N) to (B, L, E, T, 2): binary cross-entropy and dice."""
+        truth = truth.expand_as(logits)
         if self.uncertain:
             doubtful = logits[..., : self.candidates].detach().abs().topk(self.uncertain, largest=False, sorted=False)
             rest = torch.arange(self.candidates, logits.shape[-1], device=logits.device).expand(*logits.shape[:-1], -1)
@@ -153,10 +163,7 @@ class Criterion(nn.Module):
         bce = F.binary_cross_entropy_with_logits(logits, truth, reduction="none").mean(-1)
         scores = logits.sigmoid()
         dice = 1 - (2 * (scores * truth).sum(-1) + 1) / (scores.sum(-1) + truth.sum(-1) + 1)
-        return {
-            "bce": self._mean_over_targets(bce, slots, counts),
-            "dice": self._mean_over_targets(dice, slots, counts),
-        }
+        return torch.stack([bce, dice], -1)
 
     def _matched(self, per_slot: Tensor, slots: Tensor) -> Tensor:
         """(B, L, E, Q, ·) to (B, L, E, T, ·). A target with no slot borrows one, and counts for nothing."""

@@ -9,7 +9,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from .ops import Linear, linear
+from .ops import Linear, linear, short_softmax
 from .sampling import Atlas
 
 
@@ -38,5 +38,5 @@ class DeformableAttention(nn.Module):
             for xy, shares in zip(self.sampling_offsets.parameters(), self.attention_weights.parameters(), strict=True)
         )
         offsets, logits = linear(queries, weight, bias).unflatten(-1, (3, -1)).split(2, dim=2)
-        weights = logits.unflatten(-1, (self.heads, -1)).softmax(-1, torch.float32).flatten(2)
+        weights = short_softmax(logits.unflatten(-1, (self.heads, -1))).flatten(2)
         return self.output_proj(atlas.sample(table, centres, offsets, weights))

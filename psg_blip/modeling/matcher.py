@@ -5,7 +5,6 @@ B: images   L: supervised layers   E: ends   Q: slots   T: targets, padded   N: 
 
 import numpy as np
 import torch
-import torch.nn.functional as F
 from torch import Tensor
 
 from .ops import send
@@ -17,8 +16,10 @@ def mask_costs(embeddings: Tensor, features: Tensor, masks: Tensor) -> tuple[Ten
     embeddings: (B, L, E, Q, D). features: (B, D, N). masks: (B, E, T, N).
     """
     logits = torch.einsum("bleqd,bdn->belqn", embeddings, features).flatten(2, 3)
-    bce = (F.softplus(logits).sum(-1, keepdim=True) - logits @ masks.mT) / masks.shape[-1]
-    scores = logits.sigmoid_()
+    scores, shared = logits.sigmoid(), logits @ masks.mT
+    # softplus(x) = max(x, 0) - log(sigmoid(|x|)); the CPU's own takes several times as long.
+    softplus = logits.clamp_(min=0).sub_((scores - 0.5).abs_().add_(0.5).log_()).sum(-1, keepdim=True)
+    bce = (softplus - shared) / masks.shape[-1]
     dice = 1 - (2 * (scores @ masks.mT) + 1) / (scores.sum(-1, keepdim=True) + masks.sum(-1)[:, :, None] + 1)
     shape = embeddings.shape[1], embeddings.shape[3]
     return bce.sum(1).unflatten(1, shape), dice.sum(1).unflatten(1, shape)

@@ -11,7 +11,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from .ops import linear
+from .ops import attention, linear
 
 
 class Linear(nn.Module):
@@ -66,7 +66,7 @@ class Attention(nn.Module):
     def attend(self, queries: Tensor, keys: Tensor, values: Tensor, allowed: Tensor | None) -> Tensor:
         q, k, v = (x.flatten(0, 1).unflatten(-1, (self.heads, -1)).transpose(1, 2) for x in (queries, keys, values))
         mask = None if allowed is None else allowed.flatten(0, 1)[:, None]
-        return F.scaled_dot_product_attention(q, k, v, mask).transpose(1, 2).reshape(queries.shape)
+        return attention(q, k, v, mask).transpose(1, 2).reshape(queries.shape)
 
 
 class CrossAttention(Attention):

@@ -102,3 +102,17 @@ def test_a_kept_cast_follows_new_weights_and_leaves_fp32_exact():
             cast = fast._cast
             assert fast(x).dtype == torch.bfloat16 and fast._cast is cast
         assert torch.equal(fast(x), plain(x)) and list(fast.state_dict()) == ["weight", "bias"]
+
+
+@pytest.mark.parametrize("masked", [False, True])
+def test_attention_in_bf16(masked):
+    inputs = [torch.randn(2, 4, count, 16).bfloat16().requires_grad_() for count in (5, 40, 40)]
+    allowed, probe = torch.rand(2, 1, 5, 40) > 0.7 if masked else None, torch.randn(2, 4, 5, 16)
+    fast, plain = ops.attention(*inputs, allowed), F.scaled_dot_product_attention(*(x.float() for x in inputs), allowed)
+    for y, z in zip(*((y, *torch.autograd.grad((y * probe).sum(), inputs)) for y in (fast, plain)), strict=True):
+        assert (y - z).norm() < 0.02 * z.norm()
+
+
+def test_short_softmax():
+    [x] = leaves((7, 3, 12))
+    same(ops.short_softmax(50 * x), (50 * x).softmax(-1), [x])
