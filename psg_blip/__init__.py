@@ -13,15 +13,20 @@ from detectron2.utils.file_io import PathManager
 from .checkpoint import Weights
 from .config import add_psg_config
 from .data.catalog import register_openpsg, register_psg
+from .data.given_masks import MaskFile
 from .errors import PsgError
 from .graph_reader import read_graphs
-from .modeling import CATQ, Mask2Former
+from .modeling import CATQ, CRF, MLGCN, Mask2Former, Mask2FormerCRF
 from .predictor import Predictor
 from .structures import SceneGraph, Vocabulary
 
 __all__ = [
     "CATQ",
+    "CRF",
+    "MLGCN",
     "Mask2Former",
+    "Mask2FormerCRF",
+    "MaskFile",
     "Predictor",
     "PsgError",
     "SceneGraph",

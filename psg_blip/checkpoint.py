@@ -1,6 +1,7 @@
 """Checkpoints, and what a model takes from them or from the official Mask2Former file. See docs/formats.md."""
 
 import logging
+import re
 from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
@@ -16,7 +17,7 @@ from .files import written_whole
 from .modeling import CATQ
 from .modeling.blip2_weights import is_public, tokenizer_source
 from .modeling.mask2former_weights import COCO, from_official
-from .modeling.mask_model import MaskModel
+from .modeling.model import Model
 from .structures import Vocabulary
 from .weight_files import State, load_exactly, read_file, tensors_of
 
@@ -24,11 +25,19 @@ logger = logging.getLogger(__name__)
 
 FORMAT, VERSION = "psg-blip checkpoint", 1
 SEGMENTER = {"backbone", "pixel_decoder", "decoder"}
-CLASS_HEADS = ("decoder.class_head.",)
-PREDICATE_HEADS = ("predicate_head.2.", "visual_decoder.predicate_head.", "criterion.")
+CLASS_HEADS = ("decoder.class_head.", "panoptic.decoder.class_head.", "crf.energy.unary.2.", "tags.classes.")
+PREDICATE_HEADS = (
+    "predicate_head.2.",
+    "visual_decoder.predicate_head.",
+    "criterion.",
+    "crf.energy.predicates.",
+    "crf.loss.",
+    "tags.predicates.",
+)
+BACKBONE_BOUND = ("backbone.", "pixel_decoder.input_proj.", "pixel_decoder.adapter_1.")
 
 
-def save_checkpoint(path: Path, model: MaskModel, cfg: CfgNode, trainer: dict[str, Any] | None = None) -> None:
+def save_checkpoint(path: Path, model: Model, cfg: CfgNode, trainer: dict[str, Any] | None = None) -> None:
     """The file appears whole or not at all."""
     cfg, state, left_out = cfg.clone(), model.state_dict(), None
     cfg.defrost()
@@ -78,13 +87,13 @@ class Weights:
 
     def give_architecture(self, cfg: CfgNode) -> None:
         """Set the config's MODEL and INPUT to those that the checkpoint was trained with."""
-        if self.config is None and cfg.MODEL.META_ARCHITECTURE == "CATQ":
-            raise PsgError(f"{self.source} holds no trained CATQ. To score a Mask2Former, use mask2former_R50.yaml")
+        if self.config is None and (name := cfg.MODEL.META_ARCHITECTURE) != "Mask2Former":
+            raise PsgError(f"{self.source} holds no trained {name}. To score a Mask2Former, use mask2former_R50.yaml")
         if self.config is not None:
             device = cfg.MODEL.DEVICE
             _copy_known(self.config.MODEL, cfg.MODEL)
             _copy_known(self.config.INPUT, cfg.INPUT)
-            cfg.MODEL.DEVICE, cfg.MODEL.WEIGHTS = device, self.source
+            cfg.MODEL.DEVICE, cfg.MODEL.WEIGHTS, cfg.MODEL.TIMM.WEIGHTS = device, self.source, ""
             check_model_names(cfg, f"{self.source}: ")
             blip2 = cfg.MODEL.BLIP2
             if cfg.MODEL.META_ARCHITECTURE != "CATQ" or not blip2.ENABLED:
@@ -95,8 +104,14 @@ class Weights:
                     f"{blip2.VIT_WEIGHTS or blip2.WEIGHTS}"
                 )
 
-    def give_blip2(self, cfg: CfgNode) -> None:
-        """Where the config names no BLIP-2 and the checkpoint holds one, describe that one in the config."""
+    def holds_backbone(self, cfg: CfgNode) -> bool:
+        """Whether the config's backbone is to come from this file: it is, unless it names another of timm's."""
+        return cfg.MODEL.TIMM.NAME in ("", self.config.MODEL.TIMM.NAME if self.config else "")
+
+    def give_parts(self, cfg: CfgNode) -> None:
+        """Spare the download of a backbone that the file holds, and describe its BLIP-2 if the config names none."""
+        if self.holds_backbone(cfg):
+            cfg.MODEL.TIMM.WEIGHTS = ""
         if self.config is not None and self.holds_blip2 and not cfg.MODEL.BLIP2.WEIGHTS:
             own = cfg.MODEL.BLIP2
             enabled, tokenizer = own.ENABLED, own.TOKENIZER
@@ -104,24 +119,28 @@ class Weights:
             own.ENABLED, own.TOKENIZER = enabled, tokenizer or own.TOKENIZER
             own.WEIGHTS = own.VIT_WEIGHTS = ""  # whatever address the file gives, it holds the weights itself
 
-    def restore(self, model: MaskModel, cfg: CfgNode) -> None:
+    def restore(self, model: Model, cfg: CfgNode) -> None:
         """Load every tensor of the model, to score it or to resume."""
         theirs = self.vocabulary
-        if not any(key.startswith("predicate_head.") for key in self.state):
+        if not any(key.startswith(PREDICATE_HEADS) for key in self.state):
             theirs = replace(theirs, predicates=model.vocabulary.predicates)
         if difference := theirs.difference(model.vocabulary):
             raise PsgError(f"{self.source} was trained on another vocabulary than the dataset's: {difference}")
         leave = ("blip2.",) if cfg.MODEL.BLIP2.WEIGHTS and not self.holds_blip2 else ()
         load_exactly(model, self._own_state(cfg), self.source, type(model).__name__, leave)
 
-    def initialise(self, model: MaskModel, cfg: CfgNode) -> None:
+    def initialise(self, model: Model, cfg: CfgNode) -> None:
         """Start a training run: the segmenter must fit; parts that the file's model lacks start afresh."""
         state, wanted = self._own_state(cfg), model.state_dict()
+        if isinstance(model, CATQ) and not any(key.startswith("predicate_head.") for key in state):
+            state = _for_each_decoder(state, wanted, cfg.MODEL.CATQ.SHIFT_OBJECT_SLOTS)
         theirs, ours = ({key.split(".")[0] for key in keys} for keys in (state, wanted))
-        if isinstance(model, CATQ) and "predicate_head" not in theirs:
-            state = _for_three_decoders(state, wanted, cfg.MODEL.CATQ.SHIFT_OBJECT_SLOTS)
         named_blip2 = {"blip2"} if cfg.MODEL.BLIP2.WEIGHTS else set()
-        leave = tuple(f"{part}." for part in (theirs ^ ours) - SEGMENTER | named_blip2)
+        leave = tuple(f"{part}." for part in (theirs ^ ours) - (SEGMENTER & ours) | named_blip2)
+        leave += tuple(key for key in wanted if key.endswith((".vectors", ".adjacency")))  # `read_labels` fills these
+        if not self.holds_backbone(cfg):
+            logger.info(f"The backbone is timm's, so that of {self.source}, and the layers that read it, are not used")
+            leave += BACKBONE_BOUND
         if fresh := ours - theirs - named_blip2:
             logger.info(f"Not in {self.source}, and so at their initial values: {', '.join(sorted(fresh))}")
         for kind, heads in (("classes", CLASS_HEADS), ("predicates", PREDICATE_HEADS)):
@@ -143,22 +162,23 @@ class Weights:
 def _reordered(state: State, heads: tuple[str, ...], order: list[int]) -> State:
     """The heads' rows in this order. A last row, for no object or no relation, stays last."""
     state = dict(state)
-    for key in [key for key in state if key.startswith(heads)]:
-        axis = int(key.startswith("decoder."))  # whose first axis is the decoders
+    for key in [key for key in state if key.startswith(heads) and not re.search(r"\.graph\.|\.free$", key)]:
+        axis = int(".class_head." in key)  # whose first axis is the decoders
         state[key] = state[key].index_select(axis, torch.tensor([*order, len(order)][: state[key].shape[axis]]))
     return state
 
 
-def _for_three_decoders(state: State, wanted: State, shift_objects: bool) -> State:
+def _for_each_decoder(state: State, wanted: State, shift_objects: bool) -> State:
     """Copy a Mask2Former's decoder into each of CATQ's."""
-    state = {
+    fourth = {f"panoptic.{key}": value for key, value in state.items() if f"panoptic.{key}" in wanted}
+    state = fourth | {
         key: torch.cat([value] * len(wanted[key])) if key.startswith("decoder.") and key in wanted else value
         for key, value in state.items()
     }
     # Unshifted, every slot starts as a self-loop, until the two decoders' different targets draw them apart.
     for key in {"decoder.queries", "decoder.positions"} & state.keys() if shift_objects else ():
         state[key][1] = state[key][1].roll(1, 0)
-    logger.info("The subject, object and relation decoders each start from the file's decoder")
+    logger.info("Each decoder starts from the file's decoder")
     return state
 
 

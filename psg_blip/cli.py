@@ -11,6 +11,7 @@ import msgspec
 from .data.annotations import AnnotationFile, decode_json, faults
 from .data.catalog import cut_validation
 from .data.check import dataset_errors, summary
+from .data.given_masks import MaskFile
 from .data.importing import build_dataset
 from .data.records import load_split
 from .engine.run import start
@@ -46,8 +47,11 @@ def _export(args: argparse.Namespace) -> None:
 def _predict(args: argparse.Namespace) -> None:
     require_unused(args.output)
     photos = photos_in(args.paths)
-    predictor = Predictor(args.weights, args.device, top_k=args.top_k, threshold=args.threshold)
-    predict_photos(predictor, photos, args.output, not args.no_pictures)
+    if not args.masks and (args.mask_folder or args.ignore_labels):
+        raise PsgError("--mask-folder and --ignore-labels go with --masks")
+    masks = args.masks and MaskFile(args.masks, args.mask_folder, labels=not args.ignore_labels)
+    options = {"top_k": args.top_k, "threshold": args.threshold, "word_vectors": args.word_vectors}
+    predict_photos(Predictor(args.weights, args.device, **options), photos, args.output, not args.no_pictures, masks)
     print(f"Wrote {len(photos)} graphs to {args.output / 'graphs.jsonl'}", end="")
     print("" if args.no_pictures else f"; open {args.output / 'index.html'}")
 
@@ -63,6 +67,8 @@ def _score(args: argparse.Namespace) -> None:
     if args.json:
         args.json.parent.mkdir(parents=True, exist_ok=True)
         args.json.write_text(json.dumps(scores, indent=1))
+    if args.plot and "tags" in scores:
+        raise PsgError(f"{args.predictions} holds tags, so there is no recall to plot")
     if args.plot:
         save_recall_plot(args.plot, scores)
 
@@ -121,6 +127,10 @@ def _parser() -> argparse.ArgumentParser:
     _add_picture_options(add)
     add("--device", help="such as cpu or cuda:1; by default the GPU, if there is one")
     add("--no-pictures", action="store_true", help="write only graphs.jsonl")
+    add("--masks", type=Path, metavar="PATH", help="for a CRF: a COCO panoptic file, or a folder of .npz files")
+    add("--mask-folder", type=Path, metavar="DIR", help="where that file's PNGs are, if not beside it")
+    add("--ignore-labels", action="store_true", help="let the model name the masks")
+    add("--word-vectors", metavar="PATH", help="for new class names, if the training's file or folder has moved")
 
     add = command(_score, "score", "score a graphs.jsonl")
     add("predictions", type=Path)

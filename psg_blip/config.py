@@ -25,15 +25,18 @@ def add_psg_config(cfg: CfgNode) -> None:
         cfg.MODEL.DEVICE = "cpu"
     _add_model(cfg.MODEL)
     _add_blip2(cfg.MODEL)
+    _add_companions(cfg.MODEL)
 
     # Hold this many photos of each training set out of training, and score them as "<name>_val".
     cfg.DATASETS.VAL_PHOTOS = 0
     # Over 0, use only the first so many images of each dataset: for trial runs.
     cfg.DATASETS.FIRST_IMAGES = 0
+    # Segments of these classes, and their relations, are left out of training, and get scores of their own.
+    cfg.DATASETS.HELD_OUT_CLASSES = ()
     # A file in OpenPSG's format, and the folder that its paths start from. They give own_train and own_test.
     cfg.DATASETS.ANNOTATIONS = ""
     cfg.DATASETS.IMAGE_ROOT = ""
-    # Where demo_train and demo_test are drawn when a run first names them.
+    # Where the scenes of demo_* and demo_sparse_* are drawn when a run first names them.
     cfg.DATASETS.DEMO_ROOT = "output/demo_scenes"
 
     # With CROP.ENABLED, half the samples are resized to one of SHORT_SIDES, then cropped to SIDE_RANGE a side.
@@ -53,6 +56,8 @@ def add_psg_config(cfg: CfgNode) -> None:
     cfg.TEST.AMP = True
     # The score on the validation split that chooses model_best.pth.
     cfg.TEST.BEST_BY = "single_mask/mR@20"
+    # For a CRF: "sgcls" gives it the true masks, and "predcls" their classes too. Left empty, as it was trained.
+    cfg.TEST.MODE = ""
 
 
 def _add_model(model: CfgNode) -> None:
@@ -60,10 +65,14 @@ def _add_model(model: CfgNode) -> None:
     model.VOCABULARY = CfgNode({"THINGS": [], "STUFF": [], "PREDICATES": []})
     model.DIM = 256
     model.SMALL_BACKBONE = CfgNode({"WIDTHS": [32, 64, 96, 128]})
+    # A NAME of timm's takes the place of BACKBONE.NAME. WEIGHTS is "pretrained", a file, or "" for random ones.
+    model.TIMM = CfgNode({"NAME": "", "WEIGHTS": "pretrained"})
     model.PIXEL_DECODER = CfgNode({"LAYERS": 6, "HEADS": 8, "POINTS": 4, "FFN_DIM": 1024, "NORM_GROUPS": 32})
     model.DECODER = CfgNode({"SLOTS": 100, "LAYERS": 9, "HEADS": 8, "FFN_DIM": 2048})
 
     model.CATQ = CfgNode()
+    # A fourth decoder finds all segments, and the triplets' ends are assigned to them.
+    model.CATQ.GROUNDED = False
     model.CATQ.SOAG = True
     model.CATQ.FUSION_LAYERS = 1
     # When starting from a Mask2Former, give each slot's object another query than its subject (docs/results.md).
@@ -94,6 +103,36 @@ def _add_model(model: CfgNode) -> None:
     model.INFERENCE.OVERLAP_THRESHOLD = 0.8
     # Over 1, each slot's runner-up predicates join the unmerged edges.
     model.INFERENCE.PREDICATES_PER_SLOT = 1
+    # In a grounded CATQ, an end goes to the segment that it fits best, if their IoU is over this.
+    model.INFERENCE.GROUNDING_IOU = 0.25
+    # Each predicate's probability is divided by its count in training, to this power. From 0 to 1 favours rare ones.
+    model.INFERENCE.LOGIT_ADJUSTMENT = 0.0
+
+
+def _add_companions(model: CfgNode) -> None:
+    # A sentence encoder (hub name or folder), a file in GloVe's format, or "one-hot". Zeros pad a vector to WIDTH.
+    model.LABELS = CfgNode({"VECTORS": "sentence-transformers/all-MiniLM-L6-v2", "WIDTH": 384})
+
+    model.CRF = CfgNode({"RANK": 128, "HIDDEN": 256, "ROUNDS": 2})
+    # The meta-architecture CRF is given masks with their classes ("predcls") or without ("sgcls").
+    model.CRF.MODE = "predcls"
+    # Mask2FormerCRF trains its segmenter along, unless it is frozen.
+    model.CRF.FREEZE_SEGMENTER = False
+    model.CRF.NO_RELATION_WEIGHT = 0.2
+    # In training: the share of pooled features dropped, and the boxes' noise, as a share of the image's side.
+    model.CRF.DROPOUT = 0.5
+    model.CRF.BOX_NOISE = 0.005
+    model.CRF.MOST_EDGES = 100
+
+    # The classifier of MLGCN, and that of the predicates in CATQ and the CRF. Switched off, it is a linear layer.
+    model.GCN = CfgNode({"ENABLED": False, "HIDDEN": 1024})
+    # What MLGCN recognises: "objects" or "predicates".
+    model.GCN.TAGS = "objects"
+    # Labels are linked by "cooccurrence" in images or, predicates only, by the classes at their "ends".
+    model.GCN.LINKS = "cooccurrence"
+    # The paper's τ and p.
+    model.GCN.THRESHOLD = 0.4
+    model.GCN.NEIGHBOUR_SHARE = 0.2
 
 
 def _add_blip2(model: CfgNode) -> None:
@@ -139,7 +178,7 @@ def _add_blip2(model: CfgNode) -> None:
 
 def check_model_names(cfg: CfgNode, place: str = "") -> None:
     name, backbone = cfg.MODEL.META_ARCHITECTURE, cfg.MODEL.BACKBONE.NAME
-    if name not in META_ARCH_REGISTRY or not hasattr(META_ARCH_REGISTRY.get(name), "postprocess"):
+    if name not in META_ARCH_REGISTRY or not hasattr(META_ARCH_REGISTRY.get(name), "read_labels"):
         raise PsgError(f"{place}MODEL.META_ARCHITECTURE is {name!r}, which is not a model of psg-blip, such as CATQ")
     if backbone not in BACKBONE_REGISTRY:
         raise PsgError(f"{place}MODEL.BACKBONE.NAME is {backbone!r}, which is not registered")

@@ -1,12 +1,14 @@
 """graphs.jsonl: predicted graphs, one image a line. docs/formats.md describes it."""
 
+import sys
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, cast
 
 import msgspec
 import numpy as np
 
 from .files import written_whole
+from .modes import Mode
 from .structures import SceneGraph, Vocabulary
 
 VERSION = 1
@@ -55,6 +57,8 @@ class Line(Versioned, kw_only=True, omit_defaults=True):
     edges: list[Edge]
     unmerged: Unmerged | None = None
     vocabulary: Vocabulary | None = None
+    mode: Mode = "sgdet"
+    tags: Annotated[dict[str, float], msgspec.Meta(max_length=MOST_LABELS)] = {}
 
 
 def save_graph(graph: SceneGraph, path: Path) -> None:
@@ -75,6 +79,8 @@ def encode_graph(graph: SceneGraph, image_id: str, file_name: str | None, words:
         edges=edges,
         unmerged=Unmerged(*_nodes_and_edges(graph.unmerged)) if graph.unmerged else None,
         vocabulary=words,
+        mode=cast(Mode, sys.intern(graph.mode)),  # msgspec leaves a default out only if it is the same object
+        tags=graph.tags,
     )
     return msgspec.json.encode(line) + b"\n"
 

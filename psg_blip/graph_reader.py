@@ -60,6 +60,7 @@ def _decode_line(text: str, vocabulary: Vocabulary | None, place: str) -> Entry:
         graph = _graph(line, size, vocabulary, "")
         if not graph.masks.run_lengths().disjoint:
             raise ValueError("the masks of `nodes` overlap; overlapping masks belong in `unmerged`")
+        graph.mode, graph.tags = line.mode, dict(sorted(line.tags.items(), key=lambda tag: -tag[1]))
         if line.unmerged:
             graph.unmerged = _graph(line.unmerged, size, vocabulary, "unmerged.")
     except UnicodeError:

@@ -8,6 +8,7 @@ from pathlib import Path
 
 from tqdm import tqdm
 
+from .data.given_masks import MaskFile
 from .data.images import find_photos
 from .errors import PsgError
 from .files import require_unused
@@ -29,9 +30,14 @@ def photos_in(paths: Sequence[Path]) -> list[Path]:
     return list(photos.values())
 
 
-def predict_photos(predictor: Predictor, photos: list[Path], output: Path, pictures: bool = True) -> None:
+def predict_photos(
+    predictor: Predictor, photos: list[Path], output: Path, pictures: bool = True, masks: MaskFile | None = None
+) -> None:
     """Write output/graphs.jsonl and, with `pictures`, a gallery. A broken photo is named and passed over."""
     require_unused(output)
+    predictor.check_given(masks is not None)
+    if masks:
+        masks.require_distinct(photos)
     output.mkdir(parents=True, exist_ok=True)
     with (output / "graphs.jsonl").open("xb") as lines, ThreadPoolExecutor(1) as writer:
         if pictures:
@@ -46,16 +52,16 @@ def predict_photos(predictor: Predictor, photos: list[Path], output: Path, pictu
                 gallery.add(name, graph)
 
         writing, broken, bare = writer.submit(lines.flush), 0, 0
-        for path, graph in predictor.each(photos):
+        for path, graph in predictor.each(photos, masks):
             if isinstance(graph, PsgError):
                 tqdm.write(f"error: {graph}", sys.stderr)
                 broken += 1
                 continue
-            bare += not len(graph.edges)
+            bare += not len(graph.edges) and not graph.tags
             writing.result()
             writing = writer.submit(write, os.fsencode(str(path)).decode(errors="backslashreplace"), graph)
         writing.result()
     if bare and predictor.threshold:
-        print(f"{bare} graphs have no edge that scores {predictor.threshold} or more; --threshold sets that")
+        print(f"{bare} graphs have no edge or tag that scores {predictor.threshold} or more; --threshold sets that")
     if broken:
         raise PsgError(f"{broken} of {len(photos)} photos could not be read; the rest are in {output}")

@@ -6,6 +6,7 @@ from collections.abc import Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import PIL.Image
@@ -16,10 +17,12 @@ from tqdm import tqdm
 
 from .checkpoint import Weights
 from .config import add_psg_config
+from .data.given_masks import Labels, MaskFile, from_arrays
 from .data.images import as_photo, find_photos, shrunk_for_pictures
 from .data.mapper import InferenceMapper
 from .data.records import Record
 from .errors import PsgError
+from .modes import GIVEN_MASKS
 from .precision import mixed_precision
 from .structures import SceneGraph
 
@@ -31,6 +34,7 @@ class Predictor:
     """Runs a checkpoint, on the GPU if there is one. It needs no config and no dataset.
 
     A graph keeps all its segments, and its best `top_k` edges (all, if None) that score at least `threshold`.
+    `word_vectors` is where a CRF's are now, if they are not where its training found them.
     """
 
     def __init__(
@@ -40,6 +44,7 @@ class Predictor:
         *,
         top_k: int | None = TOP_K,
         threshold: float = THRESHOLD,
+        word_vectors: str | Path | None = None,
     ) -> None:
         if (top_k or 0) < 0 or not 0 <= threshold <= 1:
             raise PsgError(f"the top K must be 0 or more, and the threshold from 0 to 1, not {top_k} and {threshold}")
@@ -49,19 +54,27 @@ class Predictor:
         add_psg_config(cfg)
         weights.give_architecture(cfg)
         cfg.MODEL.DEVICE = _usable(str(device or cfg.MODEL.DEVICE))
+        cfg.MODEL.LABELS.VECTORS = str(word_vectors or cfg.MODEL.LABELS.VECTORS)
+        self.source = checkpoint
         self.model, self.mapper, self.amp = build_model(cfg).eval(), InferenceMapper(cfg), weights.config.TEST.AMP
         self.top_k, self.threshold = top_k, threshold
         weights.restore(self.model, cfg)
 
-    def __call__(self, image: Photo) -> SceneGraph:
-        """Takes a path, a PIL image, or an (H, W, 3) uint8 RGB array. The masks are in the upright photo's pixels."""
-        return self._run(self._read(image))
+    def __call__(self, image: Photo, masks: Any = None, labels: Labels | None = None) -> SceneGraph:
+        """Takes a path, a PIL image, or an (H, W, 3) uint8 RGB array. The masks are in the upright photo's pixels.
 
-    def each(self, images: Photo | Iterable[Photo]) -> Iterator[tuple[Photo, SceneGraph | PsgError]]:
-        """Each photo with its graph, or with the reason that it cannot be read. A folder stands for its photos.
+        A CRF takes `masks`: arrays as in `from_arrays`, with or without `labels`; or a `MaskFile`, or its path.
+        """
+        return self._run(self._read(image, self._source(masks), labels))
+
+    def each(
+        self, images: Photo | Iterable[Photo], masks: MaskFile | str | Path | None = None
+    ) -> Iterator[tuple[Photo, SceneGraph | PsgError]]:
+        """Each photo with its graph, or with the reason that it has none. A folder stands for its photos.
 
         It shows progress on a terminal, and reads the next photos while the model runs.
         """
+        masks = self._source(masks)
         given = [images] if isinstance(images, Photo) else images
         photos: Iterable[Photo] = (
             photo
@@ -69,25 +82,46 @@ class Predictor:
             for photo in (find_photos(Path(image)) if _is_folder(image) else [image])  # type: ignore[arg-type]
         )
         photos = list(photos) if isinstance(given, list | tuple) else photos
+        if isinstance(masks, MaskFile) and isinstance(photos, list):
+            masks.require_distinct([Path(photo) for photo in photos if isinstance(photo, str | os.PathLike)])
         waiting: deque[tuple[Photo, Future[Record]]] = deque()
         with ThreadPoolExecutor(1) as reader:  # one, so that only one photo is ever held at its full size
             for photo in tqdm(photos, "predicting", disable=None):
                 # A video reader may fill the same array again.
-                waiting.append((photo, reader.submit(self._read, photo.copy() if type(photo) is np.ndarray else photo)))
+                own = photo.copy() if type(photo) is np.ndarray else photo
+                waiting.append((photo, reader.submit(self._read, own, masks)))
                 if len(waiting) > 2:
                     yield self._finish(*waiting.popleft())
             while waiting:
                 yield self._finish(*waiting.popleft())
 
+    def check_given(self, masks: bool) -> None:
+        """Refuse masks that the model cannot take, or their lack if it needs them."""
+        if masks and not set(self.model.modes) & set(GIVEN_MASKS):
+            raise PsgError(f"{self.source} holds a {type(self.model).__name__}, and only a CRF takes given masks")
+        if not masks and self.model.modes[0] in GIVEN_MASKS:
+            raise PsgError(f"{self.source} finds no masks itself; give them as --masks or, in Python, as `masks`")
+
+    def _source(self, masks: Any) -> Any:
+        self.check_given(masks is not None)
+        return MaskFile(masks) if isinstance(masks, str | os.PathLike) else masks
+
     def _finish(self, photo: Photo, reading: Future[Record]) -> tuple[Photo, SceneGraph | PsgError]:
         error = reading.exception()
         return photo, error if isinstance(error, PsgError) else self._run(reading.result())
 
-    def _read(self, image: Photo) -> Record:
+    def _read(self, image: Photo, masks: Any = None, labels: Labels | None = None) -> Record:
         if _is_folder(image):
             raise PsgError(f"{image} is a folder; Predictor.each takes those")
         photo = as_photo(image)
-        return self.mapper.prepare(photo) | {"photo": shrunk_for_pictures(photo)}
+        sample = self.mapper.prepare(photo) | {"photo": shrunk_for_pictures(photo)}
+        if labels is not None and (masks is None or isinstance(masks, MaskFile)):
+            raise PsgError("`labels` go with masks that are given as arrays")
+        if not isinstance(masks, MaskFile):
+            return sample | ({} if masks is None else from_arrays(masks, labels, photo.shape[:2])._asdict())
+        if not isinstance(image, str | os.PathLike):
+            raise PsgError(f"the masks in {masks.path} are found by the photo's name, so give its path")
+        return sample | masks(Path(image), photo.shape[:2])._asdict()
 
     def _run(self, sample: Record) -> SceneGraph:
         with mixed_precision(self.model.device, self.amp):

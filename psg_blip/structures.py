@@ -1,5 +1,6 @@
 """The scene graph, which serves as ground truth and as every model's output."""
 
+import re
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
@@ -7,6 +8,11 @@ from typing import Any
 import numpy as np
 
 from .masks import IdMap, RunLengths
+
+
+def plain_name(name: str) -> str:
+    """Less the endings by which COCO marks its stuff classes."""
+    return re.sub(r"-(merged|other|stuff)\b", "", name)
 
 
 @dataclass(frozen=True)
@@ -46,6 +52,8 @@ class SceneGraph:
     crowd: np.ndarray = field(default_factory=lambda: np.ones(0))  # (N,) bool, False if not given
     unmerged: "SceneGraph | None" = None  # a triplet model's own overlapping masks, which the papers score
     photo: np.ndarray | None = None  # a small RGB copy, for pictures; it is not saved
+    mode: str = "sgdet"  # what the model was given and asked for; see modes.py
+    tags: dict[str, float] = field(default_factory=dict)  # a tagger's names and scores, best first
 
     def __post_init__(self) -> None:
         self.labels = np.asarray(self.labels, np.int64)
@@ -75,8 +83,9 @@ class SceneGraph:
         return replace(self, edges=self.edges[index], edge_scores=self.edge_scores[index])
 
     def best_edges(self, top_k: int | None, threshold: float = 0) -> "SceneGraph":
-        """Keep the first `top_k` edges that score at least `threshold`. `unmerged` also loses the masks it spares."""
+        """Keep the first `top_k` edges and tags that reach `threshold`. `unmerged` also loses the masks it spares."""
         graph = self.select_edges(np.flatnonzero(self.edge_scores >= threshold)[:top_k])
+        graph.tags = dict([tag for tag in self.tags.items() if tag[1] >= threshold][:top_k])
         if self.unmerged:
             unmerged = self.unmerged.best_edges(top_k, threshold)
             graph.unmerged = unmerged.select_nodes(np.unique(unmerged.edges[:, :2]))
@@ -127,7 +136,9 @@ class SceneGraph:
 
     def __str__(self) -> str:
         names = self.node_names()
-        return "\n".join(f"{names[s]} {self.vocabulary.predicates[p]} {names[o]}" for s, o, p in self.edges)
+        triplets = (f"{names[s]} {self.vocabulary.predicates[p]} {names[o]}" for s, o, p in self.edges)
+        return "\n".join([*triplets, *self.tags])
 
     def __repr__(self) -> str:
-        return f"SceneGraph({len(self.labels)} nodes, {len(self.edges)} edges)"
+        tags = f", {len(self.tags)} tags" if self.tags else ""
+        return f"SceneGraph({len(self.labels)} nodes, {len(self.edges)} edges{tags})"

@@ -10,7 +10,7 @@ import pytest
 import torch
 
 from psg_blip.data.records import load_split
-from psg_blip.data.scenes import write_scenes
+from psg_blip.data.scenes import PREDICATES, STUFF, THINGS, write_scenes
 from tests.helpers import ROOT, train_net
 
 # The tests run two at a time, and start processes of their own.
@@ -58,6 +58,18 @@ def trained(scenes, tmp_path_factory):
     options = ["SOLVER.MAX_ITER", 60, "SOLVER.WARMUP_ITERS", 5, "SOLVER.IMS_PER_BATCH", 4]
     train_net(scenes, output, options=[*options, "MODEL.INFERENCE.RELATION_THRESHOLD", 0.1])
     return output
+
+
+@pytest.fixture(scope="session")
+def glove(tmp_path_factory):
+    """Random vectors for the scenes' words. "disc" has that of "circle"."""
+    words = dict.fromkeys(" ".join([*THINGS, *STUFF, *PREDICATES]).split())
+    vectors = dict(zip(words, np.random.default_rng(0).standard_normal((len(words), 6)), strict=True))
+    path = tmp_path_factory.mktemp("glove") / "vectors.txt"
+    path.write_text(
+        "".join(f"{w} {' '.join(map(str, v))}\n" for w, v in (vectors | {"disc": vectors["circle"]}).items())
+    )
+    return path
 
 
 @pytest.fixture(scope="session")

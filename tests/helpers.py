@@ -33,6 +33,13 @@ def small_model(*options, vocabulary=WORDS):
     return cfg, build_model(cfg)
 
 
+def labelled_model(split, *options):
+    """With one-hot label vectors, unless the options name others."""
+    cfg, model = small_model("MODEL.LABELS.VECTORS", "one-hot", *options, vocabulary=split.vocabulary)
+    model.read_labels(split.records)
+    return cfg, stir(model)
+
+
 def stir(model):
     """Move the weights off their initial values, some of which are zeros that would hide a fault."""
     with torch.no_grad():

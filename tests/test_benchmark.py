@@ -3,6 +3,7 @@ import json
 import pytest
 
 from psg_blip.benchmark import workload
+from psg_blip.benchmark.heads import CrfHead
 from psg_blip.benchmark.models import Inference, Training
 from psg_blip.benchmark.run import main
 
@@ -11,6 +12,12 @@ from psg_blip.benchmark.run import main
 def test_random_weights_spare_no_work(name, triplets):
     options = ["MODEL.META_ARCHITECTURE", name, "MODEL.DECODER.SLOTS", "100"]
     assert Inference("demo.yaml", "cpu", options).prepare((150, 203))() == {"segments": 20, "triplets": triplets}
+
+
+def test_nor_do_they_in_a_grounded_model_or_the_crf():
+    grounded = Inference("demo.yaml", "cpu", ["MODEL.CATQ.GROUNDED", "True", "MODEL.DECODER.SLOTS", "100"])
+    assert grounded.prepare((150, 203))() == {"segments": 20, "triplets": 100}
+    assert CrfHead("demo.yaml", "cpu", 30).prepare((150, 203))() == {"segments": 30}
 
 
 def test_a_timed_step_moves_the_weights():

@@ -55,7 +55,11 @@ def test_weights_that_do_not_fit_are_refused(saved):
     ("change", "heads", "message"),
     [
         ({"things": ("dog", "cow")}, {"decoder.class_head"}, "classes are not"),
-        ({"predicates": ("a", "b")}, {"predicate_head.2", "visual_decoder.predicate_head"}, "predicates are not"),
+        (
+            {"predicates": ("a", "b")},
+            {"predicate_head.2", "visual_decoder.predicate_head", "criterion.predicate_loss"},
+            "predicates are not",
+        ),
     ],
 )
 def test_another_vocabulary_gets_new_heads(saved, caplog, change, heads, message):
@@ -135,3 +139,13 @@ def test_weights_that_are_not_finite_give_no_graph(saved):
     model.predicate_head[0].bias.data[0] = torch.nan
     with pytest.raises(PsgError, match="not finite"):
         model.eval()([{"image": torch.zeros(3, 32, 32)}])
+
+
+def test_a_grounded_catq_starts_with_the_segmenters_own_segments(saved):
+    keep = "MODEL.INFERENCE.OBJECT_THRESHOLD", 0, "MODEL.INFERENCE.OVERLAP_THRESHOLD", 0
+    segmenter, weights = saved("MODEL.META_ARCHITECTURE", "Mask2Former", *keep)
+    cfg, model = small_model("MODEL.CATQ.GROUNDED", True, *keep)
+    weights.initialise(model, cfg)
+    batch = [{"image": torch.randint(256, (3, 64, 64))}]
+    (expected, segments), (pixels, ours) = (m.eval()(batch)[0]["panoptic_seg"] for m in (segmenter, model))
+    assert torch.equal(pixels, expected) and ours == segments != []

@@ -7,7 +7,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from ..modeling.mask_model import PADDING
+from ..modeling.model import PADDING
 from . import workload
 
 

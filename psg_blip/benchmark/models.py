@@ -13,30 +13,38 @@ from ..checkpoint import save_checkpoint
 from ..config import set_vocabulary
 from ..engine.settings import load_config
 from ..engine.trainer import Trainer
+from ..modeling.label_table import LabelTable
 from ..precision import has_bf16
 from ..predictor import Predictor
 from . import workload
 
 
-def _config(file: str, device: str, options: list[str]) -> CfgNode:
+def config(file: str, device: str, options: list[str]) -> CfgNode:
     cfg = load_config(file, ["MODEL.DEVICE", device, "MODEL.BLIP2.WEIGHTS", "", *options])
     set_vocabulary(cfg, workload.VOCABULARY)
     return cfg
 
 
-def _precision(mixed: bool, device: str) -> str:
+def precision(mixed: bool, device: str) -> str:
     return "bf16" if mixed and has_bf16(torch.device(device)) else "fp32"
+
+
+def fill_labels[M: torch.nn.Module](model: M) -> M:
+    """Random word vectors, which take the same time as any."""
+    for table in (module for module in model.modules() if isinstance(module, LabelTable)):
+        table.load_state_dict({"vectors": torch.randn_like(table.vectors) / 20}, strict=False)
+    return model
 
 
 class Inference:
     """An array in, a graph out."""
 
     def __init__(self, file: str, device: str, options: list[str], resize: bool = False) -> None:
-        cfg = _config(file, device, options + ([] if resize else ["INPUT.MIN_SIZE_TEST", "0"]))
+        cfg = config(file, device, options + ([] if resize else ["INPUT.MIN_SIZE_TEST", "0"]))
         with tempfile.TemporaryDirectory() as folder:
-            save_checkpoint(Path(folder, "model.pth"), build_model(cfg), cfg)
+            save_checkpoint(Path(folder, "model.pth"), fill_labels(build_model(cfg)), cfg)
             self.predictor = Predictor(Path(folder, "model.pth"), device, top_k=None, threshold=0)
-        self.precision, model = _precision(cfg.TEST.AMP, device), self.predictor.model
+        self.precision, model = precision(cfg.TEST.AMP, device), self.predictor.model
         finish = model.postprocess
         model.postprocess = lambda found, index, frame: finish(workload.plant(found, frame.resized), index, frame)
 
@@ -55,9 +63,9 @@ class Training:
     """A whole step on one image: text guidance, matching, losses, clipping and the optimiser."""
 
     def __init__(self, file: str, device: str, options: list[str]) -> None:
-        cfg = _config(file, device, ["SOLVER.MAX_ITER", "1", "DATALOADER.NUM_WORKERS", "0", *options])
-        self.trainer = Trainer(cfg, build_model(cfg), [{}])
-        self.precision = _precision(cfg.SOLVER.AMP.ENABLED, device)
+        cfg = config(file, device, ["SOLVER.MAX_ITER", "1", "DATALOADER.NUM_WORKERS", "0", *options])
+        self.trainer = Trainer(cfg, fill_labels(build_model(cfg)), [{}])
+        self.precision = precision(cfg.SOLVER.AMP.ENABLED, device)
 
     def prepare(self, size: workload.Size) -> Callable[[], None]:
         image = torch.from_numpy(workload.photo(size)).permute(2, 0, 1)

@@ -6,6 +6,7 @@ import os
 import tempfile
 from collections.abc import Callable, Iterator
 from functools import partial
+from itertools import islice
 from pathlib import Path
 
 import torch
@@ -13,7 +14,7 @@ from tabulate import tabulate
 
 from ..errors import PsgError, exit_on_mistake
 from ..precision import has_bf16
-from . import files, photos, workload
+from . import files, heads, photos, workload
 from .baseline import Baseline
 from .models import Inference, Training
 from .timing import Row, Side, compare
@@ -44,10 +45,24 @@ def inference(args: argparse.Namespace, scratch: Path) -> Iterator[Row]:
 
 
 def training(args: argparse.Namespace, scratch: Path) -> Iterator[Row]:
-    sides = _baselines(args, training=True) | {"CATQ+": partial(Training, args.config_file, args.device, [])}
-    for row in compare(sides, _sizes(args)):
-        # The paper gives each of eight devices one image a step. This leaves out their exchange of gradients.
-        yield row | ({"schedule_hours": row["seconds"] * OPENPSG_STEPS / 3600} if args.device != "cpu" else {})
+    for case, items in _sizes(args).items():
+        # Over many sizes each side holds on to some 9 GB, so the stream is run by two sides, and each case by new ones.
+        sides = dict(islice(_baselines(args, training=True).items(), 1 if len(set(items)) > 1 else None))
+        for row in compare(sides | {"CATQ+": partial(Training, args.config_file, args.device, [])}, {case: items}):
+            # The paper gives each of eight devices one image a step. This leaves out their exchange of gradients.
+            yield row | ({"schedule_hours": row["seconds"] * OPENPSG_STEPS / 3600} if args.device != "cpu" else {})
+
+
+def companions(args: argparse.Namespace, scratch: Path) -> Iterator[Row]:
+    model, (height, width) = partial(Inference, args.config_file, args.device), args.sizes[len(args.sizes) // 2]
+    cases = {f"{height}×{width}": [(height, width)] * (1 + args.repeats)}
+    switches = {"CATQ+": [], "grounded": ["MODEL.CATQ.GROUNDED", "True"], "GCN": ["MODEL.GCN.ENABLED", "True"]}
+    yield from compare({name: partial(model, options) for name, options in switches.items()}, cases)
+    crf = {f"CRF head, {n} segments": partial(heads.CrfHead, args.config_file, args.device, n) for n in (30, 120, 480)}
+    yield from compare({"Mask2Former": partial(model, ["MODEL.META_ARCHITECTURE", "Mask2Former"]), **crf}, cases)
+    layer = partial(heads.Classifier, args.config_file, args.device)
+    layers = {"linear classifier": partial(layer, False), "GCN classifier": partial(layer, True)}
+    yield from compare(layers, {f"{heads.CALLS} calls": [None] * (1 + args.repeats)})
 
 
 def scoring(args: argparse.Namespace, scratch: Path) -> Iterator[Row]:
@@ -89,9 +104,8 @@ def startup(args: argparse.Namespace, scratch: Path) -> Iterator[Row]:
     return (row | {"peak_mb": None} for row in compare(sides, {"start-up": [None] * (1 + args.repeats)}))
 
 
-SUITES = {
-    suite.__name__: suite for suite in (inference, training, scoring, loader, annotations, predict, pictures, startup)
-}
+WITHOUT_DATA = (inference, training, companions, startup)
+SUITES = {suite.__name__: suite for suite in (*WITHOUT_DATA, scoring, loader, annotations, predict, pictures)}
 
 
 def _size(text: str) -> workload.Size:
@@ -120,7 +134,7 @@ def _parser() -> argparse.ArgumentParser:
 def _chosen(args: argparse.Namespace) -> list[str]:
     if unknown := set(args.suites) - set(SUITES):
         raise PsgError(f"there is no suite {unknown.pop()!r}; there are {', '.join(SUITES)}")
-    lacking = set() if (args.data / "psg/psg.json").is_file() else set(SUITES) - {"inference", "training", "startup"}
+    lacking = set() if (args.data / "psg/psg.json").is_file() else set(list(SUITES)[len(WITHOUT_DATA) :])
     if lacking & set(args.suites):
         raise PsgError(f"no psg/psg.json in {args.data.absolute()}; give --data")
     return args.suites or [name for name in SUITES if name not in lacking and (args.predictions or name != "scoring")]

@@ -9,7 +9,7 @@ import torch.nn.functional as F
 
 from ..masks import IdMap
 from ..modeling.mask2former_weights import COCO
-from ..modeling.mask_model import PADDING
+from ..modeling.model import PADDING
 from ..modeling.panoptic import STRIDE
 from ..modeling.targets import Predictions
 from ..structures import SceneGraph
@@ -65,4 +65,6 @@ def plant(predictions: Predictions, size: Size) -> Predictions:
     predictions.class_logits[:] = 10 * F.one_hot(labels, classes)
     if predictions.predicate_logits is not None:
         predictions.predicate_logits[..., -1] = -10
+    if predictions.panoptic:
+        plant(predictions.panoptic, size)
     return predictions

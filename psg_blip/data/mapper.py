@@ -11,6 +11,7 @@ from detectron2.config import CfgNode, configurable
 
 from ..errors import PsgError
 from ..masks import IdMap
+from ..modes import GIVEN_MASKS, scored_mode
 from ..structures import Vocabulary
 from .catalog import model_vocabulary
 from .images import fitted_size, resize_id_map, resize_photo
@@ -22,18 +23,27 @@ def _tensor(photo: np.ndarray) -> torch.Tensor:
 
 
 class InferenceMapper:
-    """Resizes the photo, and passes on no annotation."""
+    """Resizes the photo. It passes on the true "masks" in SGCls, their "labels" too in PredCls, and nothing else."""
 
     @configurable
-    def __init__(self, *, short_side: int, long_limit: int) -> None:
-        self.short_side, self.long_limit = short_side, long_limit
+    def __init__(self, *, short_side: int, long_limit: int, mode: str = "sgdet") -> None:
+        self.short_side, self.long_limit, self.mode = short_side, long_limit, mode
 
     @classmethod
     def from_config(cls, cfg: CfgNode) -> dict[str, Any]:
-        return {"short_side": cfg.INPUT.MIN_SIZE_TEST, "long_limit": cfg.INPUT.MAX_SIZE_TEST}
+        return {"short_side": cfg.INPUT.MIN_SIZE_TEST, "long_limit": cfg.INPUT.MAX_SIZE_TEST, "mode": scored_mode(cfg)}
 
     def __call__(self, record: Record) -> Record:
-        return {"image_id": record["image_id"], "file_name": record["file_name"], **self.prepare(record_photo(record))}
+        sample = {
+            "image_id": record["image_id"],
+            "file_name": record["file_name"],
+            **self.prepare(record_photo(record)),
+        }
+        if self.mode in GIVEN_MASKS:
+            sample["masks"] = record_id_map(record).run_lengths()
+        if self.mode == "predcls":
+            sample["labels"] = [segment["category_id"] for segment in record["segments_info"]]
+        return sample
 
     def prepare(self, photo: np.ndarray) -> Record:
         """From (H, W, 3) uint8 RGB. A short side of 0 keeps the size, as in detectron2."""
@@ -42,7 +52,10 @@ class InferenceMapper:
 
 
 class TrainingMapper:
-    """Flips, crops and resizes. Gives "image" (3, H, W) uint8 RGB, its "graph", and a "seed" for the loss's points."""
+    """Flips, crops and resizes. Gives "image" (3, H, W) uint8 RGB, its "graph", and a "seed" for the loss's draws.
+
+    The graph shows one predicate on a pair, and "predicates" lists them all.
+    """
 
     @configurable
     def __init__(
@@ -90,11 +103,11 @@ class TrainingMapper:
         photo, masks = resize_photo(photo, size), IdMap(resize_id_map(ids, size), masks.ids)
 
         graph = true_graph(record, self.vocabulary, masks).select_nodes(np.isin(masks.ids, masks.painted_ids()))
-        graph = graph.select_edges(rng.permutation(len(graph.edges))).one_edge_per_pair()
         return {
             **{key: record[key] for key in ("image_id", "file_name", "height", "width")},
             "image": _tensor(photo),
-            "graph": graph,
+            "graph": graph.select_edges(rng.permutation(len(graph.edges))).one_edge_per_pair(),
+            "predicates": np.unique(graph.edges[:, 2]),
             "seed": int(rng.integers(2**31)),
         }
 

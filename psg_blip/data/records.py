@@ -24,6 +24,7 @@ class Split:
     listed: set[str]  # the ids that the file puts in this split, whether it holds them or not
     image_root: Path
     training_counts: list[int]  # of each predicate, in the file's training split
+    held_out: tuple[int, ...] = ()  # the classes that training left out
 
 
 @no_collection()
@@ -65,6 +66,15 @@ def to_record(image: Image, root: Path, vocabulary: Vocabulary) -> Record:
             for box, s in zip(image.annotations, segments, strict=True)
         ]
     return record
+
+
+def without_classes(record: Record, classes: tuple[int, ...]) -> Record:
+    """Their segments become void, and their relations go."""
+    kept = [i for i, segment in enumerate(record["segments_info"]) if segment["category_id"] not in classes]
+    number = {old: new for new, old in enumerate(kept)}
+    relations = [[number[s], number[o], p] for s, o, p in record["relations"] if s in number and o in number]
+    lists = {key: [record[key][i] for i in kept] for key in ("segments_info", "annotations") if key in record}
+    return record | lists | {"relations": relations}
 
 
 def record_photo(record: Record) -> np.ndarray:

@@ -3,6 +3,8 @@
 Two regions of stuff lie behind three groups of things. A group is a large shape with one or two small ones, and each
 small shape is the subject of one relation to its large one. The smaller region is related to the larger likewise.
 Classes, places and predicates are drawn independently, so a predicate shows only in the pixels.
+
+A sparse scene has two groups, and enough lone shapes that a third of its segments are in no relation.
 """
 
 import json
@@ -77,6 +79,12 @@ def _draw_group(rng: np.random.Generator) -> list[Shape]:
     return group
 
 
+def _draw_groups(rng: np.random.Generator, sparse: bool) -> list[list[Shape]]:
+    groups = [_draw_group(rng) for _ in range(3 - sparse)]
+    lone = int(1 + sum(map(len, groups)) / 2 + rng.random()) if sparse else 0
+    return groups + [[Shape(str(rng.choice(list(THINGS))), np.zeros(2), rng.uniform(8, 13))] for _ in range(lone)]
+
+
 def _place(groups: list[list[Shape]], rng: np.random.Generator) -> bool:
     """Move the groups to random places that keep them apart. False if none were found."""
     corners = [np.concatenate([shape.outline() for shape in group]) for group in groups]
@@ -92,9 +100,11 @@ def _place(groups: list[list[Shape]], rng: np.random.Generator) -> bool:
     return bool(fits.any())
 
 
-def draw_scene(rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray, list[str], list[tuple[int, int, str]]]:
+def draw_scene(
+    rng: np.random.Generator, sparse: bool = False
+) -> tuple[np.ndarray, np.ndarray, list[str], list[tuple[int, int, str]]]:
     """The RGB picture, its id map (segment i has id i + 1), the segments' classes, and the relations."""
-    while not _place(groups := [_draw_group(rng) for _ in range(3)], rng):
+    while not _place(groups := _draw_groups(rng, sparse), rng):
         pass
     # Region 0 is the smaller, and lies along the top, a side or the bottom.
     along = np.arange(SIZE) / SIZE
@@ -117,14 +127,14 @@ def draw_scene(rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray, list[s
     return picture, ids, names, relations
 
 
-def write_scenes(root: Path, train: int = 8000, test: int = 500) -> None:
+def write_scenes(root: Path, train: int = 8000, test: int = 500, sparse: bool = False) -> None:
     """Write root/psg/psg.json and root/coco/. The scenes are the same every time."""
     classes, predicates, records = [*THINGS, *STUFF], list(PREDICATES), []
     for folder in ("psg", "coco/images", "coco/panoptic"):
         (root / folder).mkdir(parents=True, exist_ok=True)
     for stream, (split, count) in enumerate([("train", train), ("test", test)]):
         for index in range(count):
-            picture, ids, names, relations = draw_scene(np.random.default_rng([stream, index]))
+            picture, ids, names, relations = draw_scene(np.random.default_rng([stream, index]), sparse)
             photo, png = f"images/{split}{index}.png", f"panoptic/{split}{index}.png"
             cv2.imencode(".png", picture[..., ::-1])[1].tofile(root / "coco" / photo)
             cv2.imencode(".png", np.dstack([0 * ids, 0 * ids, ids]))[1].tofile(root / "coco" / png)

@@ -9,7 +9,7 @@ from detectron2.data import DatasetCatalog
 from filelock import FileLock
 
 from ..data.catalog import cut_validation, load_dataset, register_psg, register_root
-from ..data.records import Record, Split
+from ..data.records import Record, Split, without_classes
 from ..data.scenes import write_scenes
 from ..errors import PsgError
 from ..structures import Vocabulary
@@ -31,16 +31,23 @@ def load_run_data(cfg: CfgNode, training: bool) -> RunData:
     register_named(cfg)
     splits = {name: load_dataset(name) for name in names}
     data = RunData(splits[names[0]].vocabulary, test={name: splits[name] for name in cfg.DATASETS.TEST})
+    if unknown := set(cfg.DATASETS.HELD_OUT_CLASSES) - set(data.vocabulary.classes):
+        raise PsgError(f"DATASETS.HELD_OUT_CLASSES: {names[0]} has no class {unknown.pop()!r}")
+    held_out = tuple(map(data.vocabulary.classes.index, cfg.DATASETS.HELD_OUT_CLASSES))
     for name, split in splits.items():
         if difference := split.vocabulary.difference(data.vocabulary):
             raise PsgError(f"{name} and {names[0]} have different vocabularies: {difference}")
-        split.records = split.records[: cfg.DATASETS.FIRST_IMAGES or None]
+        split.records, split.held_out = split.records[: cfg.DATASETS.FIRST_IMAGES or None], held_out
         logger.info(f"{name}: using {len(split.records)} images with relations, of {len(split.listed)} listed")
     for name in train_names:
         records, validation = cut_validation(splits[name], cfg.DATASETS.VAL_PHOTOS)
         data.training += records if training else []
         if validation.records:
             data.validation[f"{name}_val"] = validation
+    if held_out and training:
+        data.training = [kept for record in data.training if (kept := without_classes(record, held_out))["relations"]]
+        if not data.training:
+            raise PsgError("DATASETS.HELD_OUT_CLASSES leaves no relation to train on")
     for records in (data.training, *(split.records for split in (data.validation | data.test).values())):
         _check_files(records)
     return data
@@ -61,14 +68,17 @@ def register_named(cfg: CfgNode) -> None:
     for split in ("train", "test") if cfg.DATASETS.ANNOTATIONS else ():
         if f"own_{split}" not in DatasetCatalog:
             register_psg(f"own_{split}", cfg.DATASETS.ANNOTATIONS, cfg.DATASETS.IMAGE_ROOT, split)
-    if {"demo_train", "demo_test"}.isdisjoint((*cfg.DATASETS.TRAIN, *cfg.DATASETS.TEST)):
-        return
-    root = Path(cfg.DATASETS.DEMO_ROOT)
+    for name, folder in (("demo", ""), ("demo_sparse", "sparse")):
+        if {f"{name}_train", f"{name}_test"} & {*cfg.DATASETS.TRAIN, *cfg.DATASETS.TEST}:
+            _draw_once(root := Path(cfg.DATASETS.DEMO_ROOT, folder), sparse=bool(folder))
+            register_root(name, root)
+
+
+def _draw_once(root: Path, sparse: bool) -> None:
     drawn = (root / "psg" / "psg.json").is_file
     if not drawn():
         logger.info(f"Drawing the demo's scenes in {root}")
         root.mkdir(parents=True, exist_ok=True)
         with FileLock(root / ".lock"):  # one process draws, and the others wait
             if not drawn():
-                write_scenes(root)
-    register_root("demo", root)
+                write_scenes(root, sparse=sparse)

@@ -15,7 +15,7 @@ from tqdm import tqdm
 from ..data.loader import inference_batches
 from ..evaluation import SceneGraphEvaluator, format_scores, save_recall_plot
 from ..files import written_whole
-from ..modeling.mask_model import MaskModel
+from ..modeling.model import Model
 from ..precision import mixed_precision
 from .datasets import RunData
 
@@ -23,7 +23,7 @@ logger = logging.getLogger(__name__)
 
 
 def evaluate(
-    cfg: CfgNode, model: MaskModel, data: RunData, final: bool, stopping: Callable[[], bool] = bool
+    cfg: CfgNode, model: Model, data: RunData, final: bool, stopping: Callable[[], bool] = bool
 ) -> dict[str, float] | None:
     """Score and report each split. Where there is a validation split, the test split waits for the end.
 
@@ -44,7 +44,8 @@ def evaluate(
         if headline := evaluator.evaluate():
             with written_whole(Path(cfg.OUTPUT_DIR, f"metrics_{name}.json")) as file:
                 file.write(json.dumps(evaluator.scores, indent=1).encode())
-            save_recall_plot(Path(cfg.OUTPUT_DIR, f"recall_{name}.png"), evaluator.scores)
+            if "per_predicate" in evaluator.scores:
+                save_recall_plot(Path(cfg.OUTPUT_DIR, f"recall_{name}.png"), evaluator.scores)
             logger.info(f"Scores on {name}:\n\n{format_scores(evaluator.scores)}\n")
             figures |= flatten_results_dict({name: headline})
     return figures

@@ -5,6 +5,7 @@ import os
 import signal
 import socket
 import sys
+import threading
 import warnings
 from argparse import Namespace
 from collections.abc import Callable
@@ -17,6 +18,7 @@ import torch.multiprocessing as mp
 from detectron2.config import CfgNode
 from detectron2.engine import launch as launch_on_gpus
 from detectron2.utils import comm
+from tqdm import tqdm
 
 from ..errors import PsgError
 from .stopping import TERMINATED, on_sigterm
@@ -78,6 +80,7 @@ def _worker(main: Main, cfg: CfgNode, args: Namespace, mistakes: SimpleQueue) ->
     # PyTorch sends SIGINT if the parent is killed. A job that a script put in the background would ignore it.
     signal.signal(signal.SIGINT, signal.SIG_DFL)
     warnings.filterwarnings("ignore", "TypedStorage is deprecated")  # from detectron2 0.6's comm
+    tqdm.set_lock(threading.RLock())  # its own is a named semaphore, which os._exit would leave behind
     try:
         main(cfg, args)
         comm.synchronize()

@@ -54,7 +54,7 @@ def run(cfg: CfgNode, args: argparse.Namespace) -> None:
     source = str(last or cfg.MODEL.WEIGHTS)
     weights = Weights(source) if source else None
     if weights:
-        weights.give_blip2(cfg)
+        weights.give_parts(cfg)
     if last and weights:
         _go_on_from(weights, cfg)
     if cfg.SEED < 0:
@@ -75,6 +75,8 @@ def run(cfg: CfgNode, args: argparse.Namespace) -> None:
     if args.eval_only:
         evaluate(cfg, model, data, final=True)
         return
+    if not last:
+        model.read_labels(data.training)
     if comm.is_main_process():
         Path(cfg.OUTPUT_DIR, "config.yaml").write_text(cfg.dump(), encoding="utf-8")
     state = weights.trainer if last and weights else None

@@ -17,9 +17,10 @@ from ..config import CONFIGS, MASK2FORMER_URL, add_psg_config, check_model_names
 from ..errors import PsgError
 from ..evaluation.recall import KS
 from ..evaluation.scorer import PROTOCOLS
+from ..modes import TAGGED, scored_mode
 from .output import last_checkpoint
 
-MEASURES = [*(f"{p}/{mean}R@{k}" for p in PROTOCOLS for mean in ("", "m") for k in KS), "panoptic/PQ"]
+RECALLS = [f"{protocol}/{mean}R@{k}" for protocol in PROTOCOLS for mean in ("", "m") for k in KS]
 EXAMPLES = """examples:
   %(prog)s --num-gpus 8
   %(prog)s --num-gpus 2 --config-file configs/demo.yaml MODEL.DEVICE cpu
@@ -92,6 +93,7 @@ def configure(args: argparse.Namespace) -> CfgNode:
     else:
         _check_training(cfg, args)
     check_model_names(cfg)
+    scored_mode(cfg)
     if cfg.MODEL.DEVICE == "auto":
         cfg.MODEL.DEVICE = "cuda" if torch.cuda.is_available() or args.num_gpus > 1 else "cpu"
     if not re.fullmatch(r"cpu|cuda(:\d+)?", cfg.MODEL.DEVICE) or (":" in cfg.MODEL.DEVICE and args.num_gpus > 1):
@@ -109,7 +111,7 @@ def configure(args: argparse.Namespace) -> CfgNode:
 def _configure_evaluation(cfg: CfgNode, args: argparse.Namespace) -> None:
     if "MODEL.WEIGHTS" not in args.opts[::2]:
         # The shipped MODEL.WEIGHTS is where training starts, which is not what anyone wants scored.
-        untrained = cfg.MODEL.WEIGHTS in ("", MASK2FORMER_URL if cfg.MODEL.META_ARCHITECTURE == "CATQ" else "")
+        untrained = cfg.MODEL.WEIGHTS in ("", "" if cfg.MODEL.META_ARCHITECTURE == "Mask2Former" else MASK2FORMER_URL)
         if (untrained or (args.resume and cfg.MODEL.WEIGHTS == MASK2FORMER_URL)) and (last := last_checkpoint(cfg)):
             cfg.MODEL.WEIGHTS = str(last)
         elif untrained:
@@ -130,8 +132,12 @@ def _check_training(cfg: CfgNode, args: argparse.Namespace) -> None:
         )
     if not cfg.DATASETS.TRAIN:
         raise PsgError("there is nothing to train on: DATASETS.TRAIN is empty")
-    if cfg.TEST.BEST_BY not in MEASURES:
-        raise PsgError(f"TEST.BEST_BY must be one of {', '.join(MEASURES)}")
+    mode = scored_mode(cfg)
+    measures = ["tags/mAP"] if mode in TAGGED else RECALLS + ["panoptic/PQ"] * (mode == "sgdet")
+    if cfg.TEST.BEST_BY not in measures:
+        raise PsgError(f"for this model, TEST.BEST_BY must be one of {', '.join(measures)}")
+    if cfg.MODEL.META_ARCHITECTURE == "Mask2FormerCRF" and cfg.MODEL.CRF.FREEZE_SEGMENTER and not cfg.MODEL.WEIGHTS:
+        raise PsgError("MODEL.CRF.FREEZE_SEGMENTER needs a trained Mask2Former as MODEL.WEIGHTS")
     if solver.CHECKPOINTS_KEPT < 0:
         raise PsgError("SOLVER.CHECKPOINTS_KEPT must be 0, for all, or more")
     if not args.resume and any(Path(cfg.OUTPUT_DIR).glob("model_*.pth")):

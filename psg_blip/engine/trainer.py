@@ -18,7 +18,7 @@ from torch.nn.parallel import DistributedDataParallel
 from ..data.loader import training_batches
 from ..data.records import Record
 from ..errors import PsgError
-from ..modeling.mask_model import MaskModel
+from ..modeling.model import Model
 from ..precision import mixed_precision
 from .solver import Schedule, build_optimizer
 from .stopping import on_sigterm
@@ -29,9 +29,7 @@ MOST_SKIPS_IN_A_ROW = 10
 
 
 class Trainer(TrainerBase):
-    def __init__(
-        self, cfg: CfgNode, model: MaskModel, records: list[Record], state: dict[str, Any] | None = None
-    ) -> None:
+    def __init__(self, cfg: CfgNode, model: Model, records: list[Record], state: dict[str, Any] | None = None) -> None:
         """`state` is a checkpoint's."""
         super().__init__()
         self.cfg, self.model = cfg, model.train()

@@ -4,7 +4,7 @@ import os
 import tempfile
 from dataclasses import replace
 from pathlib import Path
-from typing import IO
+from typing import IO, Any
 
 from detectron2.evaluation import DatasetEvaluator
 from detectron2.utils import comm
@@ -13,7 +13,7 @@ from ..data.catalog import load_dataset
 from ..data.records import Record, Split, true_graph
 from ..errors import PsgError
 from ..graph_file import encode_graph
-from .scorer import PROTOCOLS, Scorer
+from .scorer import PROTOCOLS, scorer_for
 
 CHUNK_BYTES = 2**23
 
@@ -28,7 +28,7 @@ class SceneGraphEvaluator(DatasetEvaluator):
 
     def reset(self) -> None:
         self.path.parent.mkdir(parents=True, exist_ok=True)
-        self.scorer = Scorer(self.split.vocabulary)
+        self.scorer: Any = None  # the first graph's mode chooses it
         self.partial = self.path.with_suffix(".jsonl.partial")
         # Machines may share no disk, so the other processes keep their lines until the end, then send them.
         self.lines = self.partial.open("w+b") if comm.is_main_process() else self._scratch_file()
@@ -42,6 +42,7 @@ class SceneGraphEvaluator(DatasetEvaluator):
                 raise PsgError(f"the model's vocabulary is not the dataset's: {difference}")
             record = self.records[sample["image_id"]]
             graph = replace(output["graph"], masks=output["graph"].masks.run_lengths())
+            self.scorer = self.scorer or scorer_for(self.split, graph.mode)
             self.scorer.add(graph, true_graph(record, self.split.vocabulary))
             file_name = os.path.relpath(record["file_name"], self.split.image_root)
             self.lines.write(encode_graph(graph, record["image_id"], file_name))
@@ -51,7 +52,7 @@ class SceneGraphEvaluator(DatasetEvaluator):
         with self.lines:
             for rank in range(1, comm.get_world_size()):
                 self._send_lines(rank)
-        scorers = comm.gather(self.scorer)
+        scorers = list(filter(None, comm.gather(self.scorer)))
         if not comm.is_main_process():
             return {}
         self.partial.replace(self.path)
@@ -60,7 +61,8 @@ class SceneGraphEvaluator(DatasetEvaluator):
         self.scores = scorers[0].scores(self.split)
         return {
             group: {name: value for name, value in self.scores[group].items() if value is not None}
-            for group in (*PROTOCOLS, "panoptic")
+            for group in (*PROTOCOLS, "panoptic", "objects", "held_out", "tags")
+            if group in self.scores
         }
 
     def _send_lines(self, rank: int) -> None:

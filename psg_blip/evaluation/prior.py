@@ -3,6 +3,7 @@
 import numpy as np
 
 from ..data.records import Record, Split, true_graph
+from ..data.statistics import LabelStatistics
 from ..structures import SceneGraph, Vocabulary
 from .scorer import Scorer, Scores
 
@@ -14,26 +15,25 @@ class FrequencyPrior:
     """
 
     def __init__(self, records: list[Record], vocabulary: Vocabulary) -> None:
-        classes = len(vocabulary.classes)
-        triplets, pairs = np.zeros((classes, classes, len(vocabulary.predicates))), np.zeros((classes, classes))
-        for record in records:
-            labels = np.array([segment["category_id"] for segment in record["segments_info"]])
-            s, o, p = np.array(record["relations"]).T
-            np.add.at(triplets, (labels[s], labels[o], p), 1)
-            present = np.bincount(labels, minlength=classes)
-            pairs += np.outer(present, present) - np.diag(present)
+        statistics, classes = LabelStatistics(records, vocabulary), len(vocabulary.classes)
+        triplets, present = np.zeros((classes, classes, len(vocabulary.predicates))), statistics.in_images("classes")
+        np.add.at(triplets, tuple(statistics.triplets.T), 1)
+        pairs = present.T.astype(float) @ present - np.diag(present.sum(0, float))
         self.predicates, self.rates = triplets.argmax(-1), triplets.max(-1) / np.maximum(pairs, 1)
 
     def __call__(self, truth: SceneGraph) -> SceneGraph:
         s, o = np.nonzero(~np.eye(len(truth.labels), dtype=bool))
         pair = truth.labels[s], truth.labels[o]
         edges, rates = np.column_stack([s, o, self.predicates[pair]]), self.rates[pair]
-        graph = SceneGraph(truth.vocabulary, truth.labels, truth.masks, edges, edge_scores=rates)
+        graph = SceneGraph(truth.vocabulary, truth.labels, truth.masks, edges, edge_scores=rates, mode="predcls")
         return graph.select_edges(np.argsort(-rates, kind="stable"))
 
 
 def score_prior(training: Split, test: Split) -> Scores:
-    prior, scorer = FrequencyPrior(training.records, training.vocabulary), Scorer(test.vocabulary)
+    prior, scorer = (
+        FrequencyPrior(training.records, training.vocabulary),
+        Scorer(test.vocabulary, "predcls", test.held_out),
+    )
     for record in test.records:
         truth = true_graph(record, test.vocabulary)
         scorer.add(prior(truth), truth)

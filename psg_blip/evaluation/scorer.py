@@ -9,21 +9,24 @@ from ..data.records import Split, true_graph
 from ..errors import PsgError
 from ..graph_reader import read_graphs
 from ..masks import RunLengths
+from ..modes import TAGGED
 from ..structures import SceneGraph, Vocabulary
 from .long_tail import frequency_groups, group_recalls
 from .overlap import Overlap
 from .quality import PanopticQuality
 from .recall import Recall, openpsg_ranks, single_mask_ranks
+from .tags import TagScorer
 
 PROTOCOLS = ("openpsg", "single_mask")
 Scores = dict[str, Any]
 
 
 class Scorer:
-    def __init__(self, vocabulary: Vocabulary) -> None:
-        self.predicates = vocabulary.predicates
+    def __init__(self, vocabulary: Vocabulary, mode: str = "sgdet", held_out: tuple[int, ...] = ()) -> None:
+        self.predicates, self.mode, self.held_out = vocabulary.predicates, mode, held_out
         self.recalls = {protocol: Recall(len(vocabulary.predicates)) for protocol in PROTOCOLS}
-        self.quality = PanopticQuality(vocabulary)
+        self.unseen = Recall(len(vocabulary.predicates))  # single_mask, of the triplets with a held-out class
+        self.quality, self.segments = PanopticQuality(vocabulary), np.zeros(2, np.int64)  # named rightly, and all
 
     def add(self, prediction: SceneGraph, truth: SceneGraph) -> None:
         masks, true_masks = prediction.masks.run_lengths(), truth.masks.run_lengths()
@@ -31,7 +34,13 @@ class Scorer:
             raise PsgError("a graph's masks overlap; overlapping masks belong in `unmerged`")
         overlap = Overlap.of(masks, true_masks)
         self.quality.add(prediction, truth, overlap)
-        self.recalls["single_mask"].add(*single_mask_ranks(prediction, truth, overlap))
+        found = (2 * overlap.shared > overlap.union) & (prediction.labels[:, None] == truth.labels)
+        self.segments += found.sum(), len(truth.labels)
+        predicates, ranks = single_mask_ranks(prediction, truth, overlap)
+        self.recalls["single_mask"].add(predicates, ranks)
+        if self.held_out:
+            unseen = np.isin(truth.labels[truth.edges[:, :2]], self.held_out).any(1)
+            self.unseen.add(predicates[unseen], ranks[unseen])
         if prediction.unmerged is not None:
             prediction = prediction.unmerged
             overlap = Overlap.of(prediction.masks.run_lengths(), true_masks)
@@ -39,6 +48,8 @@ class Scorer:
 
     def merge(self, other: "Scorer") -> None:
         self.quality.merge(other.quality)
+        self.unseen.merge(other.unseen)
+        self.segments += other.segments
         for protocol, recall in self.recalls.items():
             recall.merge(other.recalls[protocol])
 
@@ -51,30 +62,45 @@ class Scorer:
             | {protocol: recall.row(index) for protocol, recall in self.recalls.items()}
             for index in first.occurring()
         }
-        return {
+        scores = {
+            "mode": self.mode,
             "images": int(first.images[-1]),
             "images_listed": len(split.listed),
             "images_missing": missing,
             "predicates": len(first.occurring()),
             **{protocol: recall.scores() for protocol, recall in self.recalls.items()},
-            "panoptic": self.quality.scores(),
             "long_tail": {protocol: group_recalls(list(per_predicate.values()), protocol) for protocol in PROTOCOLS},
             "per_predicate": per_predicate,
         }
+        if self.mode == "sgdet":
+            scores["panoptic"] = self.quality.scores()
+        if self.mode == "sgcls":
+            scores["objects"] = {"accuracy": 100 * float(self.segments[0] / self.segments[1])}
+        if self.unseen.occurring():
+            scores["held_out"] = {"images": int(self.unseen.images[-1]), **self.unseen.scores()}
+        return scores
+
+
+def scorer_for(split: Split, mode: str) -> Scorer | TagScorer:
+    return TagScorer(split.vocabulary, mode) if mode in TAGGED else Scorer(split.vocabulary, mode, split.held_out)
 
 
 def score_file(path: str | Path, split: Split) -> Scores:
     """Score a graphs.jsonl. An image that it lacks scores 0, and "images_missing" says how many did."""
-    scorer = Scorer(split.vocabulary)
-    waiting = {record["image_id"]: record for record in split.records}
+    scorer, waiting = None, {record["image_id"]: record for record in split.records}
     for place, image_id, _, graph in read_graphs(path, split.vocabulary):
         if image_id not in split.listed:
             raise PsgError(f"{place}: image_id {image_id!r} is not among the images to score")
         if record := waiting.pop(image_id, None):
             if graph.masks.size != (size := (record["height"], record["width"])):
                 raise PsgError(f"{place}: height and width are {graph.masks.size}, but the image's are {size}")
+            scorer = scorer or scorer_for(split, graph.mode)
+            if graph.mode != scorer.mode:
+                raise PsgError(f"{place}: the mode is {graph.mode}, but that of the earlier lines is {scorer.mode}")
+            if isinstance(scorer, TagScorer) and (unknown := graph.tags.keys() - set(scorer.names)):
+                raise PsgError(f"{place}: the tag {min(unknown)!r} is of another vocabulary")
             scorer.add(graph, true_graph(record, split.vocabulary))
-    if len(waiting) == len(split.records):
+    if scorer is None:
         raise PsgError(f"{path} has no graph for any image to score")
     for record in waiting.values():
         truth = true_graph(record, split.vocabulary)

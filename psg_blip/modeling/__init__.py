@@ -2,6 +2,8 @@
 
 from .backbone import SmallBackbone
 from .catq import CATQ
+from .crf import CRF, Mask2FormerCRF
 from .mask2former import Mask2Former
+from .ml_gcn import MLGCN
 
-__all__ = ["CATQ", "Mask2Former", "SmallBackbone"]
+__all__ = ["CATQ", "CRF", "MLGCN", "Mask2Former", "Mask2FormerCRF", "SmallBackbone"]

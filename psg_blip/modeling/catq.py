@@ -1,6 +1,7 @@
 """CATQ (Xu, Chen and Yanai, 2023) and, with BLIP-2, CATQ+ (Xu and Yanai). Each slot predicts one triplet."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import torch
@@ -8,19 +9,37 @@ from detectron2.config import CfgNode, configurable
 from detectron2.modeling import META_ARCH_REGISTRY
 from torch import Tensor, nn
 
+from ..data.records import Record
 from ..errors import PsgError
-from ..structures import SceneGraph
+from ..structures import SceneGraph, Vocabulary
 from .blip2 import Blip2
 from .blip2_weights import build_blip2, tokenizer_source
+from .counts import StepCounts
+from .criterion import Criterion
+from .decoder import MaskedDecoder
 from .fusion import ContextFusion
 from .guidance import TextGuidance
+from .label_graph import label_classifier
 from .mask_model import MaskModel
 from .panoptic import Frame
+from .segmenter import Segmenter
 from .targets import Predictions
 from .triplets import TripletPostprocessor
 from .visual_decoder import RelationVisualDecoder
 
 GUIDANCE_MODES = ("visual_text", "text", "none")
+
+
+class PanopticBranch(nn.Module):
+    """A grounded model's fourth decoder: Mask2Former's own, trained on all segments."""
+
+    def __init__(self, cfg: CfgNode, vocabulary: Vocabulary) -> None:
+        super().__init__()
+        self.decoder, self.criterion = MaskedDecoder(cfg, len(vocabulary.classes), False), Criterion(cfg, None)
+        self.segmenter = Segmenter.from_config(cfg, vocabulary)
+
+    def forward(self, levels: list[Tensor], mask_features: Tensor) -> Predictions:
+        return self.decoder.read(self.decoder(levels, mask_features), mask_features)[0]
 
 
 @META_ARCH_REGISTRY.register()
@@ -30,19 +49,20 @@ class CATQ(MaskModel):
         self,
         *,
         fusion: nn.Module,
+        classifier: Callable[[int], nn.Module],
         postprocessor: TripletPostprocessor,
         blip2: Blip2 | None = None,
         visual_decoder: RelationVisualDecoder | None = None,
         guidance: TextGuidance | None = None,
+        panoptic: PanopticBranch | None = None,
         **parts: Any,
     ) -> None:
+        """`classifier` makes the last layer of a predicate head, given its input's width."""
         super().__init__(**parts)
         _, slots, dim = self.decoder.queries.shape
         self.shared_positions = nn.Embedding.from_pretrained(torch.zeros(slots, dim), freeze=False)
-        self.predicate_head = nn.Sequential(
-            nn.Linear(3 * dim, dim), nn.ReLU(), nn.Linear(dim, len(self.vocabulary.predicates) + 1)
-        )
-        self.fusion, self.postprocessor = fusion, postprocessor
+        self.predicate_head = nn.Sequential(nn.Linear(3 * dim, dim), nn.ReLU(), classifier(dim))
+        self.fusion, self.postprocessor, self.panoptic = fusion, postprocessor, panoptic
         self.blip2, self.visual_decoder, self.guidance = blip2, visual_decoder, guidance
 
     @classmethod
@@ -55,8 +75,14 @@ class CATQ(MaskModel):
             vocabulary=parts["vocabulary"],
             relation_threshold=model.INFERENCE.RELATION_THRESHOLD,
             overlap_threshold=model.INFERENCE.OVERLAP_THRESHOLD,
+            grounding_iou=model.INFERENCE.GROUNDING_IOU,
             predicates_per_slot=model.INFERENCE.PREDICATES_PER_SLOT,
         )
+        parts["classifier"] = partial(
+            label_classifier, model, "predicates", len(parts["vocabulary"].predicates), none=True
+        )
+        if own.GROUNDED:
+            parts["panoptic"] = PanopticBranch(cfg, parts["vocabulary"])
         if not model.BLIP2.ENABLED:
             return parts
         if own.GUIDANCE not in GUIDANCE_MODES:
@@ -70,7 +96,7 @@ class CATQ(MaskModel):
             width=blip2.width,
             heads=blip2.qformer.config.num_attention_heads,
             layers=own.VISUAL_LAYERS,
-            outputs=len(parts["vocabulary"].predicates) + 1,
+            classifier=partial(parts["classifier"], blip2.width, bias=False),
         )
         if guided:
             parts["guidance"] = TextGuidance(
@@ -83,7 +109,8 @@ class CATQ(MaskModel):
     def predict(self, images: list[Tensor], graphs: Sequence[SceneGraph] = ()) -> tuple[Predictions, dict[str, Tensor]]:
         levels, mask_features = self.encode(images)
         *earlier, last = self.decoder(levels, mask_features, self.shared_positions.weight)
-        predictions, states = self.read_states([*earlier, self.fusion(last)], mask_features)
+        predictions, states = self.decoder.read([*earlier, self.fusion(last)], mask_features)
+        predictions.panoptic = self.panoptic(levels, mask_features) if self.panoptic else None
         # Which end is the subject cannot be told from SOAG's union, so the head reads all three tokens.
         logits, losses = self.predicate_head(states.movedim(0, -2).flatten(-2)).float(), {}
         if self.blip2 is not None and self.visual_decoder is not None:
@@ -97,10 +124,15 @@ class CATQ(MaskModel):
         predictions.class_logits, predictions.predicate_logits = predictions.class_logits[..., :-1], logits
         return predictions, losses
 
+    def set_losses(self, predictions: Predictions, batch: list[Record], counts: StepCounts) -> dict[str, Tensor]:
+        own = self.panoptic.criterion(predictions.panoptic, batch, counts) if self.panoptic else {}
+        return super().set_losses(predictions, batch, counts) | {f"{name}_panoptic": own[name] for name in own}
+
     def postprocess(self, predictions: Predictions, index: int, frame: Frame) -> SceneGraph:
-        assert predictions.predicate_logits is not None and self.criterion.predicate_loss is not None
-        classes = predictions.class_logits[index, -1].flatten(0, 1).softmax(-1)
-        predicates = self.criterion.predicate_loss.log_probabilities(predictions.predicate_logits[index, -1]).exp()
-        return self.postprocessor(
-            predictions.mask_logits(index), classes.cpu().numpy(), predicates.cpu().numpy(), frame
+        assert predictions.predicate_logits is not None and self.predicate_loss is not None
+        classes = predictions.class_logits[index, -1].flatten(0, 1).softmax(-1).cpu().numpy()
+        predicates = self.predicate_loss.probabilities(predictions.predicate_logits[index, -1]).cpu().numpy()
+        segments = (
+            predictions.panoptic and self.panoptic and self.panoptic.segmenter(predictions.panoptic, index, frame)
         )
+        return self.postprocessor(predictions.mask_logits(index), classes, predicates, frame, segments)

@@ -3,37 +3,23 @@
 B: images   L: supervised layers   E: ends   Q: slots   T: targets, padded   N: points   D: channels
 """
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Callable
 from functools import partial
 from typing import Any
 
-import numpy as np
 import torch
-import torch.distributed as dist
 import torch.nn.functional as F
 from detectron2.config import CfgNode, configurable
-from detectron2.utils import comm
 from torch import Tensor, nn
 
-from ..structures import SceneGraph
+from ..data.records import Record
+from .counts import StepCounts
 from .matcher import assign, mask_costs
-from .ops import in_parts, send
-from .predicate_loss import Seesaw, Softmax
-from .targets import Predictions, Targets, build_targets, sample_points, target_rows
+from .ops import in_parts
+from .predicate_loss import Softmax, build_predicate_loss, cross_entropy
+from .targets import Predictions, Targets, build_targets, sample_points
 
 LOGITS_AT_ONCE = 2**20
-
-
-@dataclass
-class StepCounts:
-    """A process's even share of an optimiser step's images and matched targets.
-
-    The losses are divided by these, so the gradient is the same however the batch is split.
-    """
-
-    images: Tensor
-    targets: Tensor
 
 
 class Criterion(nn.Module):
@@ -59,9 +45,7 @@ class Criterion(nn.Module):
 
     @classmethod
     def from_config(cls, cfg: CfgNode, predicates: int | None) -> dict[str, Any]:
-        own, seesaw, loss = cfg.MODEL.LOSS, cfg.MODEL.LOSS.SEESAW, None
-        if predicates is not None:
-            loss = Seesaw(predicates, seesaw.P, seesaw.Q, seesaw.EPS) if seesaw.ENABLED else Softmax()
+        own, loss = cfg.MODEL.LOSS, None if predicates is None else build_predicate_loss(cfg, predicates)
         return {
             "predicate_loss": loss,
             "slots": cfg.MODEL.DECODER.SLOTS,
@@ -72,22 +56,9 @@ class Criterion(nn.Module):
             "oversample": own.OVERSAMPLE,
         }
 
-    def count(self, graphs: Sequence[SceneGraph], device: torch.device) -> StepCounts:
-        """Call once a step, on every process, with all of that process's graphs."""
-        matched = sum(min(len(target_rows(graph, self.triplets)), self.slots) for graph in graphs)
-        predicates = np.concatenate([graph.edges[:, 2] for graph in graphs])
-        histogram = np.bincount(predicates, minlength=len(graphs[0].vocabulary.predicates))
-        totals = send(np.array([len(graphs), matched, *histogram]), device)
-        if comm.get_world_size() > 1:
-            dist.all_reduce(totals)
-        if self.predicate_loss is not None:
-            self.predicate_loss.observe(totals[2:])
-        return StepCounts(*totals[:2].clamp(min=1) / comm.get_world_size())
-
-    def forward(
-        self, predictions: Predictions, graphs: Sequence[SceneGraph], seeds: Sequence[int], counts: StepCounts
-    ) -> dict[str, Tensor]:
-        """Weighted losses, each summed over layers and ends."""
+    def forward(self, predictions: Predictions, batch: list[Record], counts: StepCounts) -> dict[str, Tensor]:
+        """Weighted losses, each summed over layers and ends. Each sample has a "graph" and a "seed"."""
+        graphs, seeds = ([sample[key] for sample in batch] for key in ("graph", "seed"))
         # An image's masks share one draw of points, so features and truth are sampled once for everything below.
         points = self.candidates + self.points - self.uncertain
         with torch.autocast(predictions.mask_features.device.type, enabled=False):
@@ -121,9 +92,9 @@ class Criterion(nn.Module):
         # One head alone may reject a slot, and so is trained on all slots: the predicate's, where there is one.
         if self.predicate_loss is None or predictions.predicate_logits is None:
             logits, labels = predictions.class_logits[:, :, 0], targets.labels[:, 0]
-            return {"class": self._all_slots_loss(Softmax(), logits, labels, slots, counts)}
+            return {"class": self._all_slots_loss(cross_entropy, logits, labels, slots, counts)}
         logits = self._matched(predictions.class_logits, slots)
-        losses = Softmax()(logits, targets.labels[:, None].expand(logits.shape[:-1]))
+        losses = cross_entropy(logits, targets.labels[:, None].expand(logits.shape[:-1]))
         return {
             "class": self._mean_over_targets(losses, slots, counts),
             "predicate": self._all_slots_loss(
@@ -132,13 +103,14 @@ class Criterion(nn.Module):
         }
 
     def _all_slots_loss(
-        self, loss: Softmax, logits: Tensor, labels: Tensor, slots: Tensor, counts: StepCounts
+        self, loss: Callable[..., Tensor], logits: Tensor, labels: Tensor, slots: Tensor, counts: StepCounts
     ) -> Tensor:
         """A weighted mean over slots; unmatched ones take the last label. logits: (B, L, Q, ·). labels: (B, T)."""
         empty = logits.shape[-1] - 1
         wanted = slots.new_full((*slots.shape[:2], self.slots + 1), empty)
         wanted = wanted.scatter(2, slots, labels[:, None].expand_as(slots))[..., :-1]
-        total_weight = counts.targets + self.empty_weight * (counts.images * self.slots - counts.targets)
+        matched = self._total(counts)
+        total_weight = matched + self.empty_weight * (counts.images * self.slots - matched)
         return (loss(logits, wanted) * torch.where(wanted == empty, self.empty_weight, 1)).sum() / total_weight
 
     def _mask_losses(
@@ -170,4 +142,7 @@ class Criterion(nn.Module):
         return per_slot.take_along_dim(slots.clamp(max=self.slots - 1)[:, :, None, :, None], dim=3)
 
     def _mean_over_targets(self, losses: Tensor, slots: Tensor, counts: StepCounts) -> Tensor:
-        return (losses * (slots < self.slots)[:, :, None]).sum() / counts.targets
+        return (losses * (slots < self.slots)[:, :, None]).sum() / self._total(counts)
+
+    def _total(self, counts: StepCounts) -> Tensor:
+        return counts.triplets if self.triplets else counts.segments

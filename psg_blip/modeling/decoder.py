@@ -13,6 +13,7 @@ from torch import Tensor, nn
 
 from . import stacked
 from .pixel_decoder import LEVELS, sine_positions, to_tokens
+from .targets import Predictions
 
 
 class DecoderLayer(nn.Module):
@@ -78,6 +79,12 @@ class MaskedDecoder(nn.Module):
             *source, resized = sources[index % len(sources)]
             states.append(layer(states[-1], positions, source, self.attention_masks(states[-1], resized)))
         return states
+
+    def read(self, states: list[Tensor], mask_features: Tensor) -> tuple[Predictions, Tensor]:
+        """The heads' outputs, in fp32, and the normalised states. Inference reads only the last layer's."""
+        normed = self.norm(torch.stack(states if self.training else states[-1:], dim=2))
+        classes, masks = (head(normed[: self.ends]).float().movedim(0, 2) for head in (self.class_head, self.mask_head))
+        return Predictions(classes, masks, mask_features), normed
 
     @torch.no_grad()
     def attention_masks(self, state: Tensor, mask_features: Tensor) -> Tensor:

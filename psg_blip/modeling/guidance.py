@@ -3,7 +3,6 @@
 B: images   Q: slots   K: candidate targets   W: the Q-Former's width
 """
 
-import re
 from collections.abc import Sequence
 
 import torch
@@ -11,7 +10,7 @@ import torch.nn.functional as F
 from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 
-from ..structures import SceneGraph
+from ..structures import SceneGraph, plain_name
 from .blip2 import Blip2
 from .blip2_weights import Tokenize, load_tokenizer
 from .ops import send
@@ -20,7 +19,7 @@ from .ops import send
 def sentences(graph: SceneGraph) -> list[str]:
     """One for each distinct triplet of names."""
     classes, predicates = graph.vocabulary.classes, graph.vocabulary.predicates
-    names = [re.sub(r"-(merged|other|stuff)\b", "", classes[label]) for label in graph.labels]
+    names = [plain_name(classes[label]) for label in graph.labels]
     return list(dict.fromkeys(f"The {names[s]} is {predicates[p]} the {names[o]}" for s, o, p in graph.edges))
 
 

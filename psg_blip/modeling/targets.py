@@ -25,6 +25,12 @@ class Predictions:
     mask_embeddings: Tensor  # (B, L, E, Q, D)
     mask_features: Tensor  # (B, D, H / 4, W / 4)
     predicate_logits: Tensor | None = None  # (B, L, Q, predicates + 1)
+    panoptic: "Predictions | None" = None  # a grounded model's, from its fourth decoder
+    levels: Sequence[Tensor] = ()  # the pixel decoder's
+
+    def tensors(self) -> list[Tensor]:
+        own = [self.class_logits, self.mask_embeddings, self.mask_features, self.predicate_logits]
+        return [x for x in own if x is not None] + (self.panoptic.tensors() if self.panoptic else [])
 
     def mask_logits(self, image: int, rows: np.ndarray | slice = slice(None)) -> Tensor:
         """(E × Q, H / 4, W / 4), or those rows of it, from the last layer."""

@@ -3,7 +3,7 @@
 Q: slots. Ends are numbered subjects first: slot i's subject is end i, and its object is end Q + i.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import torch
@@ -11,6 +11,7 @@ from torch import Tensor
 
 from ..structures import SceneGraph, Vocabulary
 from .panoptic import Frame, overlapping_masks, panoptic_segments
+from .segmenter import Segments
 
 SAME_OBJECT_IOU = 0.5
 
@@ -21,13 +22,29 @@ class TripletPostprocessor:
     relation_threshold: float
     overlap_threshold: float
     predicates_per_slot: int
+    grounding_iou: float = SAME_OBJECT_IOU
 
-    def __call__(self, logits: Tensor, classes: np.ndarray, predicates: np.ndarray, frame: Frame) -> SceneGraph:
-        """logits: (2Q, h, w) masks. classes: (2Q, classes), and predicates: (Q, predicates + 1), are probabilities."""
-        masks = (frame.unpadded(logits) > 0).flatten(1).float()
-        shared = (masks @ masks.T).cpu().numpy()
-        ious = shared / np.maximum(shared.diagonal() + shared.diagonal()[:, None] - shared, 1)
-        graph = self._merged(logits, classes, predicates, ious, frame)
+    def __call__(
+        self,
+        logits: Tensor,
+        classes: np.ndarray,
+        predicates: np.ndarray,
+        frame: Frame,
+        segments: Segments | None = None,
+    ) -> SceneGraph:
+        """logits: (2Q, h, w) masks. classes: (2Q, classes), and predicates: (Q, predicates + 1), are probabilities.
+
+        The nodes are the `segments`, if given, and otherwise are made from the ends.
+        """
+        masks = _binary(logits, frame)
+        ious = _ious(masks, masks)
+        if segments is None:
+            graph = self._merged(logits, classes, predicates, ious, frame)
+        else:
+            fits = _ious(masks, _binary(segments.logits, frame))
+            graph = _joined(
+                segments.graph, segments.graph.scores, fits, segments.node_of, self.grounding_iou, predicates
+            )
         graph.unmerged = self._unmerged(logits, classes, predicates, ious, frame)
         return graph
 
@@ -70,15 +87,37 @@ class TripletPostprocessor:
         things = len(self.vocabulary.things)
         masks, best, segment_of = panoptic_segments(candidates, labels, scores, things, self.overlap_threshold, frame)
 
-        # Any slot, trusted or not, may add an edge between two nodes that its masks match.
-        fits = np.column_stack([np.full(2 * slots, SAME_OBJECT_IOU), ious[:, trusted[heads]] * (segment_of >= 0)])
-        s, o = np.append(-1, segment_of)[fits.argmax(1)].reshape(2, slots)
-        rows = np.flatnonzero((s >= 0) & (o >= 0) & (s != o))
-        certainty = voted.max(1)[best]
-        ranks = certainty[s[rows]] * predicates[rows, :-1].max(1) * certainty[o[rows]]
-        edges = np.column_stack([s, o, predicates[:, :-1].argmax(1)])[rows]
-        graph = SceneGraph(self.vocabulary, labels[best], masks, edges, scores[best], ranks)
-        return graph.select_edges(np.argsort(-ranks, kind="stable")).one_edge_per_pair()
+        nodes = SceneGraph(self.vocabulary, labels[best], masks, np.zeros(0), scores[best])
+        return _joined(nodes, voted.max(1)[best], ious[:, trusted[heads]], segment_of, SAME_OBJECT_IOU, predicates)
+
+
+def _binary(logits: Tensor, frame: Frame) -> Tensor:
+    return (frame.unpadded(logits) > 0).flatten(1).float()
+
+
+def _ious(a: Tensor, b: Tensor) -> np.ndarray:
+    shared = a @ b.T
+    return (shared / (a.sum(1, keepdim=True) + b.sum(1) - shared).clamp(min=1)).cpu().numpy()
+
+
+def _joined(
+    nodes: SceneGraph,
+    certainty: np.ndarray,
+    fits: np.ndarray,
+    node_of: np.ndarray,
+    least: float,
+    predicates: np.ndarray,
+) -> SceneGraph:
+    """Any slot adds an edge between the two nodes that its ends fit best, and each ordered pair keeps its best edge.
+
+    fits: (2Q, candidates) IoUs, which count over `least`. node_of: each candidate's node, or -1.
+    """
+    fits = np.column_stack([np.full(len(fits), least), fits * (node_of >= 0)])
+    s, o = np.append(-1, node_of)[fits.argmax(1)].reshape(2, -1)
+    rows = np.flatnonzero((s >= 0) & (o >= 0) & (s != o))
+    ranks = certainty[s[rows]] * predicates[rows, :-1].max(1) * certainty[o[rows]]
+    graph = replace(nodes, edges=np.column_stack([s, o, predicates[:, :-1].argmax(1)])[rows], edge_scores=ranks)
+    return graph.select_edges(np.argsort(-ranks, kind="stable")).one_edge_per_pair()
 
 
 def _leaders(alike: np.ndarray, scores: np.ndarray) -> np.ndarray:

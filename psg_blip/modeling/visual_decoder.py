@@ -3,6 +3,8 @@
 B: images   Q: slots   D: channels   K: BLIP-2's tokens   W: their width
 """
 
+from collections.abc import Callable
+
 import torch
 from torch import Tensor, nn
 
@@ -13,7 +15,15 @@ PROMPTS = ("relation", "mean", "concat")
 
 class RelationVisualDecoder(nn.Module):
     def __init__(
-        self, *, prompt: str, guided: bool, dim: int, width: int, heads: int, layers: int, outputs: int
+        self,
+        *,
+        prompt: str,
+        guided: bool,
+        dim: int,
+        width: int,
+        heads: int,
+        layers: int,
+        classifier: Callable[[], nn.Module],
     ) -> None:
         super().__init__()
         if prompt not in PROMPTS:
@@ -27,7 +37,7 @@ class RelationVisualDecoder(nn.Module):
         self.layers = nn.ModuleList(
             nn.TransformerDecoderLayer(width, heads, 2 * width, dropout=0, batch_first=True) for _ in range(layers)
         )
-        self.predicate_head = nn.Linear(width, outputs, bias=False)
+        self.predicate_head = classifier()
 
     def forward(self, context: Tensor, tokens: Tensor) -> Tensor:
         """BLIP-2's share of the predicate logits. context: (3, B, Q, D). tokens: (B, K, W)."""

@@ -44,11 +44,12 @@ def _section(title: str, picture: str, graph: SceneGraph) -> str:
         for (s, o, p), score in zip(graph.edges.tolist(), graph.edge_scores, strict=True)
     )
     nodes = (f'<li tabindex="0" data-nodes="{node}"><span>{chip}</span></li>' for node, chip in enumerate(chips))
+    tags = (f'<li tabindex="0"><span>{escape(n)}</span> <small>{s:.2f}</small></li>' for n, s in graph.tags.items())
     return (
         f'<section><h2><a href="{quote(picture)}">{escape(title)}</a></h2>'
         f'<svg viewBox="0 0 {ids.shape[1]} {ids.shape[0]}">'
         f'<image href="data:image/jpeg;base64,{base64.b64encode(jpeg).decode()}"/>{"".join(masks)}</svg>'
-        f"<div><ol>{''.join(triplets)}</ol><ul>{''.join(nodes)}</ul></div></section>\n"
+        f"<div><ol>{''.join([*triplets, *tags])}</ol><ul>{''.join(nodes)}</ul></div></section>\n"
     )
 
 

@@ -28,9 +28,15 @@ def compose(graph: SceneGraph) -> Canvas:
     linked, pairs = np.unique(edges[:, :2], return_inverse=True)
     words = [shortened(graph.vocabulary.predicates[predicate]) for predicate in edges[:, 2]]
     layout = Layout(np.zeros((0, 2)), [], np.zeros((0, 2)), np.array([150, 30]))
+    tags = [f"{shortened(name)}  {score:.2f}" for name, score in graph.tags.items()][:MOST_EDGES]
+    if tags and not words:
+        rows = np.array([text_size(tag) for tag in tags])
+        centres = np.column_stack([rows[:, 0] / 2, 30 * np.arange(len(tags)) + 15])
+        layout = Layout(layout.nodes, [], centres, np.array([rows[:, 0].max(), 30 * len(tags)]))
     if words:
         sizes = np.array([chip_size(names[node]) for node in linked]), np.array(list(map(text_size, words)))
         layout = lay_out(sizes[0], pairs, sizes[1], np.nan_to_num(anchors[linked]))
+    words = words or tags
 
     # A thin photo gets room beside it, for its tags.
     frame = np.maximum(ids.shape[::-1], (PREVIEW_SIDE // 2, LEAST_HEIGHT))

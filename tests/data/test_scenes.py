@@ -32,3 +32,9 @@ def test_predicates_follow_from_the_pixels():
                 assert max(down, across) < 10
             else:
                 assert across > max(down, 10)
+
+
+def test_a_third_of_a_sparse_scenes_segments_are_in_no_relation():
+    scenes = [draw_scene(np.random.default_rng(seed), sparse=True)[2:] for seed in range(100)]
+    related = sum(len({end for s, o, _ in relations for end in (s, o)}) for _, relations in scenes)
+    assert abs(related / sum(len(names) for names, _ in scenes) - 2 / 3) < 0.01

@@ -20,13 +20,16 @@ from tests.helpers import config, python
 aten = torch.ops.aten
 RESNET = "MODEL.BACKBONE.NAME build_resnet_backbone MODEL.RESNETS.RES2_OUT_CHANNELS 8 MODEL.RESNETS.WIDTH_PER_GROUP 2"
 EVERYTHING = f"{RESNET} MODEL.LOSS.SEESAW.ENABLED True MODEL.LOSS.UNCERTAIN_SHARE 0.75 SOLVER.AMP.ENABLED True"
+EVERYTHING += " MODEL.LABELS.VECTORS one-hot"
 
 
 def step(split, mode, *options):
     cfg = config(
         *EVERYTHING.split(), "SOLVER.IMS_PER_BATCH", 1, "SOLVER.MAX_ITER", 2, *options, vocabulary=split.vocabulary
     )
-    model = build_model(cfg).to(mode.device)
+    model = build_model(cfg)
+    model.read_labels(split.records)
+    model.to(mode.device)
     trainer = Trainer(cfg, model, split.records)
     with EventStorage() as trainer.storage, mode:
         trainer.run_step()
@@ -53,7 +56,18 @@ class Waits(TorchDispatchMode):
         return operation(*args, **kwargs or {})
 
 
-@pytest.mark.parametrize("options", ["", "MODEL.CATQ.GUIDANCE text", "MODEL.META_ARCHITECTURE Mask2Former"])
+WAITS = {
+    "": 2,
+    "MODEL.CATQ.GUIDANCE text": 2,
+    "MODEL.META_ARCHITECTURE Mask2Former": 2,
+    "MODEL.META_ARCHITECTURE Mask2FormerCRF": 2,
+    "MODEL.CATQ.GROUNDED True MODEL.GCN.ENABLED True": 3,
+    "MODEL.META_ARCHITECTURE CRF": 1,
+    "MODEL.META_ARCHITECTURE MLGCN": 1,
+}
+
+
+@pytest.mark.parametrize("options", WAITS)
 def test_a_step_waits_for_the_costs_and_for_the_losses(split, options, monkeypatch):
     monkeypatch.setattr(torch, "autocast", lambda *args, **keywords: nullcontext())
     monkeypatch.setattr(sys.modules["torch.optim.adam"], "_device_dtype_check_for_fused", lambda parameter: None)
@@ -62,7 +76,7 @@ def test_a_step_waits_for_the_costs_and_for_the_losses(split, options, monkeypat
     # A tensor made from a list on the device is a blocking copy, which the dispatcher does not see.
     monkeypatch.setattr(torch, "tensor", lambda data, device="cpu", **more: make(data, **more).to(device))
     trainer = step(split, mode, *options.split())
-    assert mode.waits == ("to host", "to host") and trainer.optimizer.defaults["fused"]
+    assert mode.waits == ("to host",) * WAITS[options] and trainer.optimizer.defaults["fused"]
 
 
 class Operations(TorchDispatchMode):
@@ -101,7 +115,9 @@ PUBLIC_NAMES = {
 def test_each_operation_has_a_cuda_kernel_in_its_precision(split, monkeypatch):
     monkeypatch.setattr("psg_blip.precision.has_bf16", lambda device: True)
     monkeypatch.setattr(torch.Tensor, "is_cpu", False, raising=False)  # so that no route for the CPU is taken
-    step(split, used := Operations())
+    step(split, used := Operations(), "MODEL.CATQ.GROUNDED", True, "MODEL.GCN.ENABLED", True)
+    for name in ("Mask2FormerCRF", "MLGCN"):
+        step(split, used, "MODEL.META_ARCHITECTURE", name)
     text = Path(torchgen.__file__).with_name("packaged").joinpath("ATen/native/native_functions.yaml").read_text()
     functions = {entry["func"].split("(")[0]: entry for entry in yaml.load(text, yaml.CSafeLoader)}
 

@@ -57,6 +57,8 @@ SWITCHES = {
     },
     "concat_without_text": ablation("ablations/table4_pair_concat") + ablation("ablations/table3_no_text"),
     "no_soag_or_fusion": ["MODEL.CATQ.SOAG", False, "MODEL.CATQ.FUSION_LAYERS", 0],
+    "grounded_with_gcn": ["MODEL.CATQ.GROUNDED", True, "MODEL.GCN.ENABLED", True, "MODEL.LABELS.VECTORS", "one-hot"],
+    "mask2former_crf": ["MODEL.META_ARCHITECTURE", "Mask2FormerCRF", "MODEL.LABELS.VECTORS", "one-hot"],
 }
 
 
@@ -67,6 +69,7 @@ def test_two_processes_train_with_a_rank_that_has_no_relation(pair, tmp_path, na
     result = train_net(pair, tmp_path, ["--num-gpus", 2], options)
     content = stored(tmp_path / "model_final.pth")
     assert (content["trainer"]["steps"], content["trainer"]["skipped"]) == (3, 0) and "Traceback" not in result.stderr
+    assert "leaked" not in result.stderr
     assert json.loads((tmp_path / "metrics_demo_test.json").read_text())["images"] == 1  # so one rank had none
     if name == "table2_seesaw":
         relations = json.loads((pair / "psg/psg.json").read_text())["data"][1]["relations"]

@@ -7,6 +7,7 @@ import torch.nn.functional as F
 from transformers.models.mask2former import modeling_mask2former as peer
 
 from psg_blip.masks import IdMap
+from psg_blip.modeling.counts import StepCounts
 from psg_blip.modeling.criterion import Criterion
 from psg_blip.modeling.matcher import assign
 from psg_blip.modeling.predicate_loss import Seesaw
@@ -25,6 +26,11 @@ def blocks(labels, edges=(), **fields):
 
 def dense(graph):
     return torch.tensor(np.array([graph.masks.dense(i) for i in range(len(graph.labels))])).float()
+
+
+def losses_of(criterion, predictions, graphs):
+    batch = [{"graph": graph, "seed": seed} for seed, graph in enumerate(graphs)]
+    return criterion(predictions, batch, StepCounts.of(graphs, SLOTS, torch.device("cpu")))
 
 
 def criterion_for(predicates, *options):
@@ -46,7 +52,7 @@ def test_segment_losses_equal_transformers_mask2former():
     """Each side draws its own points, so the mask terms agree within the noise of 12,544 of them."""
     graphs, criterion = [blocks([0, 3, 1], crowd=[0, 0, 1]), blocks([2, 2, 0])], criterion_for(None)
     ours = Predictions(torch.randn(2, 1, 1, SLOTS, 5), torch.randn(2, 1, 1, SLOTS, 6), torch.randn(2, 6, 8, 8))
-    losses = criterion(ours, graphs, [0, 1], criterion.count(graphs, torch.device("cpu")))
+    losses = losses_of(criterion, ours, graphs)
     theirs = peer.Mask2FormerLoss(peer.Mask2FormerConfig(num_labels=4), {})(
         torch.stack([ours.mask_logits(0), ours.mask_logits(1)]),
         ours.class_logits[:, 0, 0],
@@ -63,9 +69,7 @@ def test_triplet_losses_and_gradients_against_full_masks_and_brute_force():
     criterion = criterion_for(3, "MODEL.LOSS.POINTS", 200, "MODEL.LOSS.UNCERTAIN_SHARE", 0, "MODEL.LOSS.OVERSAMPLE", 0)
     shapes = (3, 2, 2, SLOTS, 4), (3, 2, 2, SLOTS, 6), (3, 6, 8, 8), (3, 2, SLOTS, 4)
     classes, embeddings, features, predicates = inputs = [torch.randn(shape, requires_grad=True) for shape in shapes]
-    ours = sum(
-        criterion(Predictions(*inputs), graphs, [0, 1, 2], criterion.count(graphs, torch.device("cpu"))).values()
-    )
+    ours = sum(losses_of(criterion, Predictions(*inputs), graphs).values())
 
     points, plain = build_targets(graphs, [0, 1, 2], True, 200, features).points, 0
     for b, layer in np.ndindex(3, 2):

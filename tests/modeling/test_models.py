@@ -6,19 +6,19 @@ import torch
 
 from psg_blip.graph_file import encode_graph
 from psg_blip.precision import mixed_precision
-from tests.helpers import samples, small_model, stir
+from tests.helpers import labelled_model, samples
 
 KEEP_ALL = "MODEL.INFERENCE.RELATION_THRESHOLD", 0, "MODEL.INFERENCE.OBJECT_THRESHOLD", 0
-MODELS = pytest.mark.parametrize("name", ["CATQ", "Mask2Former"])
+VARIANTS = {name: ("MODEL.META_ARCHITECTURE", name) for name in ("CATQ", "Mask2Former", "Mask2FormerCRF")}
+VARIANTS["grounded"] = "MODEL.CATQ.GROUNDED", True, "MODEL.GCN.ENABLED", True, "MODEL.GCN.HIDDEN", 8
+MODELS = pytest.mark.parametrize("name", VARIANTS)
 
 
 @pytest.fixture
 def made(split):
     def make(*options):
-        cfg, model = small_model(
-            *KEEP_ALL, "MODEL.INFERENCE.OVERLAP_THRESHOLD", 0, *options, vocabulary=split.vocabulary
-        )
-        return stir(model), samples(cfg, split.records[:3])
+        cfg, model = labelled_model(split, *KEEP_ALL, "MODEL.INFERENCE.OVERLAP_THRESHOLD", 0, *options)
+        return model, samples(cfg, split.records[:3])
 
     return make
 
@@ -44,7 +44,7 @@ def test_inference_never_reads_the_true_triplets(made):
 
 @MODELS
 def test_a_prediction_does_not_depend_on_its_batch(made, name):
-    model, batch = made("MODEL.META_ARCHITECTURE", name)
+    model, batch = made(*VARIANTS[name])
     batch[1]["image"] = batch[1]["image"][:, :25, :47]
     batch[2] |= {"height": 100, "width": 101}
     for sample, together in zip(batch, model.eval()(batch), strict=True):
@@ -58,7 +58,7 @@ def test_a_prediction_does_not_depend_on_its_batch(made, name):
 @MODELS
 @pytest.mark.parametrize("case", ["no relation", "no segment", "one pixel", "more targets than slots", "two sizes"])
 def test_odd_batches_reach_every_parameter(made, name, case):
-    model, batch = made("MODEL.META_ARCHITECTURE", name, "MODEL.DECODER.SLOTS", 3 if "slots" in case else 16)
+    model, batch = made(*VARIANTS[name], "MODEL.DECODER.SLOTS", 3 if "slots" in case else 16)
     graph = batch[0]["graph"]
     if case == "two sizes":
         masks = replace(graph.masks, pixels=graph.masks.pixels[:30])
@@ -77,7 +77,7 @@ def test_odd_batches_reach_every_parameter(made, name, case):
 @MODELS
 def test_bf16_stays_near_fp32(made, name, monkeypatch):
     monkeypatch.setattr("psg_blip.precision.has_bf16", lambda device: True)
-    model, batch = made("MODEL.META_ARCHITECTURE", name, "MODEL.LOSS.SEESAW.ENABLED", True)
+    model, batch = made(*VARIANTS[name], "MODEL.LOSS.SEESAW.ENABLED", True)
     counts = model.count(batch)
     exact = model(batch, counts)
     with mixed_precision(model.device, True):

@@ -5,6 +5,7 @@ import torch.nn.functional as F
 
 from psg_blip.modeling import panoptic
 from psg_blip.modeling.panoptic import Frame, overlapping_masks, panoptic_segments
+from psg_blip.modeling.segmenter import Segments
 from psg_blip.modeling.triplets import TripletPostprocessor
 from tests.helpers import WORDS, graph_of, strips
 
@@ -58,14 +59,14 @@ def test_run_lengths_solved_for_equal_those_of_enlarged_masks(original, monkeypa
     assert masks.rles == graph_of([0] * 5, dense).masks.rles
 
 
-def postprocess(slots, runners_up=1):
+def postprocess(slots, runners_up=1, segments=None):
     """A slot is (subject's span, its class, object's span, its class, the probabilities of on, near, over and none)."""
     spans, labels = ([slot[i] for i in ends for slot in slots] for ends in ((0, 2), (1, 3)))
     step = TripletPostprocessor(
         vocabulary=WORDS, relation_threshold=0.5, overlap_threshold=0.8, predicates_per_slot=runners_up
     )
     logits, predicates = torch.tensor(strips(*spans) * 20.0 - 10).float(), np.array([slot[4] for slot in slots])
-    return step(logits, np.eye(4)[labels], predicates, Frame((4, 80), (1, 20)))
+    return step(logits, np.eye(4)[labels], predicates, Frame((4, 80), (1, 20)), segments)
 
 
 CAT, DOG, LAWN, FIELD, STRAY = (0, 4), (4, 8), (8, 12), (12, 16), (16, 20)
@@ -97,3 +98,18 @@ def test_runners_up_and_an_empty_graph():
     graph = postprocess([(CAT, 0, DOG, 1, [0.1, 0.2, 0.05, 0.65])], runners_up=2)
     assert len(graph.labels) == len(graph.edges) == 0 and not graph.masks.pixels.any()
     assert graph.unmerged.edges.tolist() == [[0, 1, 1], [0, 1, 0]]
+
+
+def test_grounded_ends_go_to_the_segments():
+    nodes = graph_of([0, 1, 2, 3], strips(CAT, DOG, (8, 16), STRAY), scores=[1, 0.5, 1, 1])
+    candidates = torch.tensor(strips(CAT, DOG, LAWN, FIELD, STRAY, (0, 3)) - 0.5).float()
+    slots = [
+        ((0, 3), 1, DOG, 1, [0.8, 0.0, 0.0, 0.2]),  # the wrong class, and the mask of a candidate that went
+        (CAT, 0, LAWN, 2, [0.0, 0.3, 0.0, 0.7]),
+        (CAT, 0, FIELD, 2, [0.0, 0.0, 0.6, 0.4]),  # the same pair, as the stuff is merged
+        (LAWN, 2, FIELD, 2, [0.9, 0.0, 0.0, 0.1]),  # so this is a self-loop
+        ((0, 20), 0, DOG, 1, [0.9, 0.0, 0.0, 0.1]),  # fits no segment
+    ]
+    graph = postprocess(slots, segments=Segments(nodes, np.arange(4), candidates, np.array([0, 1, 2, 2, 3, -1])))
+    assert str(graph).splitlines() == ["cat over grass", "cat on dog"] and graph.labels.tolist() == [0, 1, 2, 3]
+    assert graph.edge_scores == pytest.approx([0.6, 0.4]) and len(graph.unmerged.edges) == 5

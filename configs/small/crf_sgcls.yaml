@@ -1,0 +1,6 @@
+# The multilinear CRF on given masks, which it must also name.
+_BASE_: crf_predcls.yaml
+MODEL:
+  CRF:
+    MODE: sgcls
+OUTPUT_DIR: output/crf_sgcls

@@ -1,0 +1,9 @@
+# The demo's model with a fourth decoder, on scenes in which a third of the segments are in no relation.
+_BASE_: ../demo.yaml
+MODEL:
+  CATQ:
+    GROUNDED: True
+DATASETS:
+  TRAIN: [demo_sparse_train]
+  TEST: [demo_sparse_test]
+OUTPUT_DIR: output/demo_grounded

@@ -1,0 +1,9 @@
+# ML-GCN on a dataset's object tags, with the backbone and recipe of the small CRF.
+_BASE_: crf_predcls.yaml
+MODEL:
+  META_ARCHITECTURE: MLGCN
+  GCN:
+    ENABLED: True
+TEST:
+  BEST_BY: tags/mAP
+OUTPUT_DIR: output/ml_gcn

@@ -1,0 +1,106 @@
+"""The multilinear CRF as two models: on given masks, and on Mask2Former's own."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+import torch
+from detectron2.config import CfgNode, configurable
+from detectron2.modeling import META_ARCH_REGISTRY
+from torch import Tensor
+
+from ..data.records import Record
+from ..errors import PsgError
+from ..modes import GIVEN_MASKS, own_mode
+from ..structures import SceneGraph
+from .counts import StepCounts
+from .crf_head import CrfHead
+from .mask2former import Mask2Former
+from .model import Model
+from .panoptic import Frame
+from .pixel_decoder import LEVELS
+from .predicate_loss import Softmax
+from .targets import Predictions
+
+
+def _on_given_masks(head: CrfHead, maps: Sequence[Tensor], batch: list[Record]) -> list[Record]:
+    outputs = []
+    for index, sample in enumerate(batch):
+        if "masks" not in sample:
+            raise PsgError("this model finds no masks itself, so it must be given them")
+        own, labels = [level[index : index + 1] for level in maps], sample.get("labels")
+        graph = head.relate(own, sample["image"].shape[1:], sample["masks"], labels)
+        outputs.append({"graph": replace(graph, mode="sgcls" if labels is None else "predcls")})
+    return outputs
+
+
+@META_ARCH_REGISTRY.register()
+class CRF(Model):
+    """In inference each input has "masks", an IdMap or disjoint RunLengths; and, for PredCls, their "labels"."""
+
+    @configurable
+    def __init__(self, *, crf: CrfHead, **parts: Any) -> None:
+        super().__init__(**parts)
+        self.crf, self.modes = crf, GIVEN_MASKS if crf.energy.unary else ("predcls",)
+
+    @classmethod
+    def from_config(cls, cfg: CfgNode) -> dict[str, Any]:
+        parts = cls.base_parts(cfg)
+        channels = sum(parts["backbone"].output_shape()[name].channels for name in LEVELS)
+        return parts | {"crf": CrfHead(cfg, parts["vocabulary"], channels, own_mode(cfg) == "sgcls")}
+
+    @property
+    def predicate_loss(self) -> Softmax:
+        return self.crf.loss
+
+    def losses(self, batch: list[Record], counts: StepCounts) -> dict[str, Tensor]:
+        return self.crf.losses(self._maps(batch), batch, counts)
+
+    def infer(self, batch: list[Record]) -> list[Record]:
+        return _on_given_masks(self.crf, self._maps(batch), batch)
+
+    def _maps(self, batch: list[Record]) -> list[Tensor]:
+        features = self.features(self.images(batch))
+        return [features[name] for name in LEVELS]
+
+
+@META_ARCH_REGISTRY.register()
+class Mask2FormerCRF(Mask2Former):
+    """The CRF learns from the true masks, and runs on the segmenter's, or on given ones as `CRF` does."""
+
+    modes = ("sgdet", *GIVEN_MASKS)
+
+    @configurable
+    def __init__(self, *, crf: CrfHead, frozen: bool, **parts: Any) -> None:
+        super().__init__(**parts)
+        if frozen:
+            self.requires_grad_(False)
+        self.crf, self.frozen = crf, frozen
+
+    @classmethod
+    def from_config(cls, cfg: CfgNode) -> dict[str, Any]:
+        parts = super().from_config(cfg)
+        crf = CrfHead(cfg, parts["vocabulary"], len(LEVELS) * cfg.MODEL.DIM, classifies=True)
+        return parts | {"crf": crf, "frozen": cfg.MODEL.CRF.FREEZE_SEGMENTER}
+
+    @property
+    def predicate_loss(self) -> Softmax:
+        return self.crf.loss
+
+    def losses(self, batch: list[Record], counts: StepCounts) -> dict[str, Tensor]:
+        if self.frozen:
+            return self.crf.losses(self.encode(self.images(batch))[0], batch, counts)
+        predictions, _ = self.predict(self.images(batch))
+        return self.set_losses(predictions, batch, counts) | self.crf.losses(predictions.levels, batch, counts)
+
+    def infer(self, batch: list[Record]) -> list[Record]:
+        if any("masks" in sample for sample in batch):
+            return _on_given_masks(self.crf, self.encode(self.images(batch))[0], batch)
+        return super().infer(batch)
+
+    def postprocess(self, predictions: Predictions, index: int, frame: Frame) -> SceneGraph:
+        segments = self.segmenter(predictions, index, frame)
+        evidence = predictions.class_logits[index, -1, 0, torch.from_numpy(segments.slots), :-1].log_softmax(-1)
+        levels = [level[index : index + 1] for level in predictions.levels]
+        graph = self.crf.relate(levels, frame.resized, segments.graph.masks, evidence=evidence)
+        return replace(graph, scores=graph.scores * segments.graph.scores)

@@ -1,0 +1,60 @@
+"""ML-GCN (Chen, Wei, Wang and Guo, CVPR 2019): which classes, or which predicates, a photo shows."""
+
+from typing import Any
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from detectron2.config import CfgNode, configurable
+from detectron2.modeling import META_ARCH_REGISTRY
+from torch import Tensor, nn
+
+from ..data.records import Record
+from ..masks import RunLengths
+from ..modes import TAGGED, own_mode
+from ..structures import SceneGraph
+from .counts import StepCounts
+from .label_graph import label_classifier
+from .model import Model, photo_size, require_finite
+from .ops import send
+
+
+@META_ARCH_REGISTRY.register()
+class MLGCN(Model):
+    """Its graphs have tags, and no nodes."""
+
+    @configurable
+    def __init__(self, *, mode: str, classifier: nn.Module, **parts: Any) -> None:
+        super().__init__(**parts)
+        self.modes, self.kind = (mode,), TAGGED[mode]
+        self.names = getattr(self.vocabulary, self.kind)
+        self.tags = nn.ModuleDict({self.kind: classifier})
+
+    @classmethod
+    def from_config(cls, cfg: CfgNode) -> dict[str, Any]:
+        parts, mode = cls.base_parts(cfg), own_mode(cfg)
+        count, dim = len(getattr(parts["vocabulary"], TAGGED[mode])), parts["backbone"].output_shape()["res5"].channels
+        return parts | {"mode": mode, "classifier": label_classifier(cfg.MODEL, TAGGED[mode], count, dim, none=False)}
+
+    def logits(self, batch: list[Record]) -> Tensor:
+        pooled = self.features(self.images(batch))["res5"].amax((2, 3)).float()
+        with torch.autocast(self.device.type, enabled=False):
+            return self.tags[self.kind](F.layer_norm(pooled, pooled.shape[1:]))
+
+    def losses(self, batch: list[Record], counts: StepCounts) -> dict[str, Tensor]:
+        wanted = np.zeros((len(batch), len(self.names)), np.float32)
+        for row, sample in zip(wanted, batch, strict=True):
+            row[sample["graph"].labels if self.kind == "classes" else sample["predicates"]] = 1
+        losses = F.binary_cross_entropy_with_logits(self.logits(batch), send(wanted, self.device), reduction="none")
+        return {"loss_tags": losses.mean(1).sum() / counts.images}
+
+    def infer(self, batch: list[Record]) -> list[Record]:
+        require_finite([logits := self.logits(batch)])
+        outputs = []
+        for sample, scores in zip(batch, logits.double().sigmoid().tolist(), strict=True):
+            graph = SceneGraph(self.vocabulary, np.zeros(0), RunLengths([], photo_size(sample)), np.zeros(0))
+            graph.mode = self.modes[0]
+            for label in np.argsort(np.negative(scores), kind="stable"):
+                graph.tags.setdefault(self.names[label], scores[label])
+            outputs.append({"graph": graph})
+        return outputs

@@ -1,0 +1,105 @@
+"""The multilinear CRF's energies (Kurosawa, Kikuchi, Kobayashi and Hayashi), factorised, and its mean field.
+
+B: images   N: regions   C: classes   P: predicates, and one for none   K: rank
+"""
+
+from typing import Any
+
+import torch.nn.functional as F
+from detectron2.config import CfgNode, configurable
+from torch import Tensor, nn
+
+from ..structures import Vocabulary
+from .label_graph import GraphClassifier, label_classifier
+from .label_table import LabelTable
+from .regions import GEOMETRY, Regions, pair_geometry
+
+
+def edge_logits(subjects: Tensor, objects: Tensor, pairs: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+    """(B, N, N, P). subjects, objects: (B, N, K), each region's expected label factors. pairs: (B, N, N, K)."""
+    return F.linear(subjects[:, :, None] * objects[:, None] * pairs, weight, bias)
+
+
+def mean_field(
+    unary: Tensor, factors: tuple[Tensor, Tensor], pairs: Tensor, weight: Tensor, bias: Tensor | None, rounds: int
+) -> tuple[Tensor, Tensor]:
+    """The logits of the (B, N, C) nodes' and the (B, N, N, P) edges' marginals.
+
+    Triplet (c, p, d) on regions i and j has the potential Σ_k S[c, k] O[d, k] pairs[i, j, k] weight[p, k] + bias[p],
+    where `factors` are the (C, K) S and O. That is linear in each label, so an expectation needs no sum over labels.
+    """
+    nodes = unary
+    for done in range(rounds + 1):
+        subjects, objects = (nodes.softmax(-1) @ factor for factor in factors)
+        edges = edge_logits(subjects, objects, pairs, weight, bias)
+        if done < rounds:
+            messages = (edges.softmax(-1) @ weight) * pairs
+            as_subject, as_object = (messages * objects[:, None]).sum(2), (messages * subjects[:, :, None]).sum(1)
+            nodes = unary + as_subject @ factors[0].T + as_object @ factors[1].T
+    return nodes, edges
+
+
+def _mlp(inputs: int, hidden: int, outputs: int) -> nn.Sequential:
+    return nn.Sequential(nn.Linear(inputs, hidden), nn.ReLU(), nn.Linear(hidden, outputs))
+
+
+class MultilinearEnergy(nn.Module):
+    @configurable
+    def __init__(
+        self,
+        *,
+        labels: LabelTable,
+        predicates: nn.Linear | GraphClassifier,
+        channels: int,
+        hidden: int,
+        rank: int,
+        rounds: int,
+        classifies: bool,
+    ) -> None:
+        super().__init__()
+        self.labels, self.predicates, self.rounds = labels, predicates, rounds
+        classes, width = labels.vectors.shape
+        self.unary = _mlp(channels, hidden, classes) if classifies else None
+        inputs = {
+            "subject": width,
+            "object": width,
+            "pair": GEOMETRY,
+            "subject_look": channels,
+            "object_look": channels,
+        }
+        self.factors = nn.ModuleDict({name: _mlp(size, hidden, rank) for name, size in inputs.items()})
+
+    @classmethod
+    def from_config(cls, cfg: CfgNode, vocabulary: Vocabulary, channels: int, classifies: bool) -> dict[str, Any]:
+        own = cfg.MODEL.CRF
+        return {
+            "labels": LabelTable(cfg.MODEL.LABELS, "classes", len(vocabulary.classes)),
+            "predicates": label_classifier(cfg.MODEL, "predicates", len(vocabulary.predicates), own.RANK, none=True),
+            "channels": channels,
+            "hidden": own.HIDDEN,
+            "rank": own.RANK,
+            "rounds": own.ROUNDS,
+            "classifies": classifies,
+        }
+
+    def forward(
+        self, regions: Regions, vectors: Tensor | None = None, evidence: Tensor | float = 0
+    ) -> tuple[Tensor | None, Tensor]:
+        """The nodes' logits, or None if the (B, N, ·) `vectors` of their labels are given; and the edges' logits.
+
+        `evidence` is added to the unary: another classifier's log-probabilities.
+        """
+        looks = (self._factor(name, regions.features, 0.1) for name in ("subject_look", "object_look"))
+        pairs = self._factor("pair", pair_geometry(regions.boxes, regions.fills), 1) * regions.pairs[..., None]
+        pairs = pairs * next(looks)[:, :, None] * next(looks)[:, None]
+        words = self.labels() if vectors is None else vectors
+        subjects, objects = (self._factor(name, 4 * words, 1) for name in ("subject", "object"))
+        output = self.predicates.weight, self.predicates.bias
+        if vectors is not None:
+            return None, edge_logits(subjects, objects, pairs, *output)
+        assert self.unary is not None
+        return mean_field(self.unary(regions.features) + evidence, (subjects, objects), pairs, *output, self.rounds)
+
+    def _factor(self, name: str, x: Tensor, gain: float) -> Tensor:
+        """Near 1 at first, or a product of five would start near 0."""
+        return 1 + gain * self.factors[name](x)

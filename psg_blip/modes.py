@@ -1,0 +1,40 @@
+"""What a model is given, and what it is asked for."""
+
+from typing import Literal
+
+from detectron2.config import CfgNode
+
+from .errors import PsgError
+
+Mode = Literal["sgdet", "sgcls", "predcls", "object_tags", "predicate_tags"]
+MEANINGS = {
+    "sgdet": "SGDet: the model is given the photo alone",
+    "sgcls": "SGCls: the model is given the masks",
+    "predcls": "PredCls: the model is given the masks and their classes",
+    "object_tags": "object tags: which classes a photo shows",
+    "predicate_tags": "predicate tags: which predicates a photo shows",
+}
+GIVEN_MASKS = ("sgcls", "predcls")
+TAGGED = {"object_tags": "classes", "predicate_tags": "predicates"}
+
+
+def own_mode(cfg: CfgNode) -> str:
+    """The one that the model is trained in."""
+    if cfg.MODEL.META_ARCHITECTURE == "CRF":
+        return _one_of("MODEL.CRF.MODE", cfg.MODEL.CRF.MODE, GIVEN_MASKS)
+    if cfg.MODEL.META_ARCHITECTURE == "MLGCN":
+        return _one_of("MODEL.GCN.TAGS", cfg.MODEL.GCN.TAGS, ("objects", "predicates"))[:-1] + "_tags"
+    return "sgdet"
+
+
+def scored_mode(cfg: CfgNode) -> str:
+    """A CRF may be given more than it was in training."""
+    own, order = own_mode(cfg), ("sgdet", *GIVEN_MASKS)
+    possible = order[order.index(own) :] if cfg.MODEL.META_ARCHITECTURE in ("CRF", "Mask2FormerCRF") else (own,)
+    return _one_of("for this model, TEST.MODE", cfg.TEST.MODE or own, possible)
+
+
+def _one_of(key: str, value: str, choices: tuple[str, ...]) -> str:
+    if value.lower() not in choices:
+        raise PsgError(f"{key} must be {' or '.join(choices)}, not {value!r}")
+    return value.lower()
