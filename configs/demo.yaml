@@ -27,6 +27,7 @@ MODEL:
     BCE_WEIGHT: 10.0
   INFERENCE:
     OVERLAP_THRESHOLD: 0.5
+    MISSED_END_THRESHOLD: 0.5
 DATASETS:
   TRAIN: [demo_train]
   TEST: [demo_test]

@@ -137,7 +137,9 @@ class Weights:
         theirs, ours = ({key.split(".")[0] for key in keys} for keys in (state, wanted))
         named_blip2 = {"blip2"} if cfg.MODEL.BLIP2.WEIGHTS else set()
         leave = tuple(f"{part}." for part in (theirs ^ ours) - (SEGMENTER & ours) | named_blip2)
-        leave += tuple(key for key in wanted if key.endswith((".vectors", ".adjacency")))  # `read_labels` fills these
+        leave += tuple(
+            key for key in wanted if key.endswith((".vectors", ".adjacency", "prior"))
+        )  # `read_labels` fills these
         if not self.holds_backbone(cfg):
             logger.info(f"The backbone is timm's, so that of {self.source}, and the layers that read it, are not used")
             leave += BACKBONE_BOUND

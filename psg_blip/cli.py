@@ -50,7 +50,7 @@ def _predict(args: argparse.Namespace) -> None:
     if not args.masks and (args.mask_folder or args.ignore_labels):
         raise PsgError("--mask-folder and --ignore-labels go with --masks")
     masks = args.masks and MaskFile(args.masks, args.mask_folder, labels=not args.ignore_labels)
-    options = {"top_k": args.top_k, "threshold": args.threshold, "word_vectors": args.word_vectors}
+    options = {key: getattr(args, key) for key in ("top_k", "threshold", "logit_adjustment", "word_vectors")}
     predict_photos(Predictor(args.weights, args.device, **options), photos, args.output, not args.no_pictures, masks)
     print(f"Wrote {len(photos)} graphs to {args.output / 'graphs.jsonl'}", end="")
     print("" if args.no_pictures else f"; open {args.output / 'index.html'}")
@@ -127,6 +127,7 @@ def _parser() -> argparse.ArgumentParser:
     _add_picture_options(add)
     add("--device", help="such as cpu or cuda:1; by default the GPU, if there is one")
     add("--no-pictures", action="store_true", help="write only graphs.jsonl")
+    add("--logit-adjustment", type=float, metavar="TAU", help="from 0 to 1: how much to favour rare predicates")
     add("--masks", type=Path, metavar="PATH", help="for a CRF: a COCO panoptic file, or a folder of .npz files")
     add("--mask-folder", type=Path, metavar="DIR", help="where that file's PNGs are, if not beside it")
     add("--ignore-labels", action="store_true", help="let the model name the masks")

@@ -73,6 +73,7 @@ def _add_model(model: CfgNode) -> None:
     model.CATQ = CfgNode()
     # A fourth decoder finds all segments, and the triplets' ends are assigned to them.
     model.CATQ.GROUNDED = False
+    model.CATQ.PANOPTIC_WEIGHT = 1.0  # of that decoder's losses
     model.CATQ.SOAG = True
     model.CATQ.FUSION_LAYERS = 1
     # When starting from a Mask2Former, give each slot's object another query than its subject (docs/results.md).
@@ -103,8 +104,8 @@ def _add_model(model: CfgNode) -> None:
     model.INFERENCE.OVERLAP_THRESHOLD = 0.8
     # Over 1, each slot's runner-up predicates join the unmerged edges.
     model.INFERENCE.PREDICATES_PER_SLOT = 1
-    # In a grounded CATQ, an end goes to the segment that it fits best, if their IoU is over this.
-    model.INFERENCE.GROUNDING_IOU = 0.25
+    # In a grounded CATQ, an end that fits no segment becomes a node too, if it scores over this. At 1, none does.
+    model.INFERENCE.MISSED_END_THRESHOLD = 0.8
     # Each predicate's probability is divided by its count in training, to this power. From 0 to 1 favours rare ones.
     model.INFERENCE.LOGIT_ADJUSTMENT = 0.0
 

@@ -34,6 +34,7 @@ class Predictor:
     """Runs a checkpoint, on the GPU if there is one. It needs no config and no dataset.
 
     A graph keeps all its segments, and its best `top_k` edges (all, if None) that score at least `threshold`.
+    `logit_adjustment`, from 0 to 1, favours rare predicates; it is the checkpoint's own if not given.
     `word_vectors` is where a CRF's are now, if they are not where its training found them.
     """
 
@@ -44,6 +45,7 @@ class Predictor:
         *,
         top_k: int | None = TOP_K,
         threshold: float = THRESHOLD,
+        logit_adjustment: float | None = None,
         word_vectors: str | Path | None = None,
     ) -> None:
         if (top_k or 0) < 0 or not 0 <= threshold <= 1:
@@ -55,6 +57,10 @@ class Predictor:
         weights.give_architecture(cfg)
         cfg.MODEL.DEVICE = _usable(str(device or cfg.MODEL.DEVICE))
         cfg.MODEL.LABELS.VECTORS = str(word_vectors or cfg.MODEL.LABELS.VECTORS)
+        if logit_adjustment is not None:
+            if not 0 <= logit_adjustment <= 1:
+                raise PsgError(f"the logit adjustment must be from 0 to 1, not {logit_adjustment}")
+            cfg.MODEL.INFERENCE.LOGIT_ADJUSTMENT = float(logit_adjustment)
         self.source = checkpoint
         self.model, self.mapper, self.amp = build_model(cfg).eval(), InferenceMapper(cfg), weights.config.TEST.AMP
         self.top_k, self.threshold = top_k, threshold
@@ -104,7 +110,7 @@ class Predictor:
 
     def _source(self, masks: Any) -> Any:
         self.check_given(masks is not None)
-        return MaskFile(masks) if isinstance(masks, str | os.PathLike) else masks
+        return MaskFile(Path(masks)) if isinstance(masks, str | os.PathLike) else masks
 
     def _finish(self, photo: Photo, reading: Future[Record]) -> tuple[Photo, SceneGraph | PsgError]:
         error = reading.exception()

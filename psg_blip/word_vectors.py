@@ -23,7 +23,8 @@ def word_vectors(names: Sequence[str], source: str) -> np.ndarray:
 def _from_file(texts: list[str], path: Path) -> np.ndarray:
     """A name gets the mean of those of its words that the file has, in any letter case."""
     words = [re.findall(r"[^\W_]+", text.lower()) for text in texts]
-    wanted, found = {word for name in words for word in name}, {}
+    wanted = {word for name in words for word in name}
+    found: dict[str, np.ndarray] = {}
     with path.open(encoding="utf-8-sig", errors="replace") as file:
         for number, line in enumerate(file, 1):
             word, rest = [*line.split(maxsplit=1), "", ""][:2]

@@ -109,6 +109,13 @@ def test_a_new_name_works_through_its_word_vector(weights, scene, tmp_path):
         Predictor(weights, word_vectors=tmp_path / "other.txt")(photo, ids > 0, ["disc"])
 
 
+def test_logit_adjustment_moves_predictions_to_rarer_predicates(weights, scene):
+    counts = stored(weights)["model"]["crf.loss.counts"].numpy()
+    graphs = (Predictor(weights, top_k=None, threshold=0, logit_adjustment=tau)(*scene) for tau in (None, 1))
+    plain, adjusted = (np.array([counts[p] for _, _, p in sorted(graph.edges.tolist())]) for graph in graphs)
+    assert (adjusted <= plain).all() and (adjusted < plain).any()
+
+
 def test_no_mask_one_mask_and_an_empty_one(weights, scene):
     predictor = Predictor(weights, threshold=0)
     for count in range(3):

@@ -51,7 +51,7 @@ class Scoring(Plain):
     def prepare(self, root: Path) -> Callable[[], object]:
         split = load_split(root / "psg/psg.json", root / "coco", "test")
         if self.only_decode:
-            return lambda: [np.size(cv2.imread(record["pan_seg_file_name"])) for record in split.records]
+            return lambda: [cv2.imread(record["pan_seg_file_name"]) is None for record in split.records]
         return lambda: {"images": score_file(root / "graphs.jsonl", split)["images"]}
 
 

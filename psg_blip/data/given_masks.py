@@ -62,7 +62,7 @@ def _stacked(masks: np.ndarray) -> np.ndarray:
 def _listed(labels: Any, count: int) -> list[str | int] | None:
     if labels is None:
         return None
-    listed = (
+    listed: list[Any] | None = (
         [x.item() if isinstance(x, np.generic | torch.Tensor) else x for x in labels] if np.ndim(labels) == 1 else None
     )
     if (

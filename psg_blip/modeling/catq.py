@@ -36,7 +36,7 @@ class PanopticBranch(nn.Module):
     def __init__(self, cfg: CfgNode, vocabulary: Vocabulary) -> None:
         super().__init__()
         self.decoder, self.criterion = MaskedDecoder(cfg, len(vocabulary.classes), False), Criterion(cfg, None)
-        self.segmenter = Segmenter.from_config(cfg, vocabulary)
+        self.weight = cfg.MODEL.CATQ.PANOPTIC_WEIGHT
 
     def forward(self, levels: list[Tensor], mask_features: Tensor) -> Predictions:
         return self.decoder.read(self.decoder(levels, mask_features), mask_features)[0]
@@ -72,10 +72,9 @@ class CATQ(MaskModel):
             *(ContextFusion(model.DIM, model.DECODER.HEADS, model.DECODER.FFN_DIM) for _ in range(own.FUSION_LAYERS))
         )
         parts["postprocessor"] = TripletPostprocessor(
-            vocabulary=parts["vocabulary"],
+            segmenter=Segmenter.from_config(cfg, parts["vocabulary"]),
             relation_threshold=model.INFERENCE.RELATION_THRESHOLD,
-            overlap_threshold=model.INFERENCE.OVERLAP_THRESHOLD,
-            grounding_iou=model.INFERENCE.GROUNDING_IOU,
+            missed_end_threshold=model.INFERENCE.MISSED_END_THRESHOLD,
             predicates_per_slot=model.INFERENCE.PREDICATES_PER_SLOT,
         )
         parts["classifier"] = partial(
@@ -125,14 +124,17 @@ class CATQ(MaskModel):
         return predictions, losses
 
     def set_losses(self, predictions: Predictions, batch: list[Record], counts: StepCounts) -> dict[str, Tensor]:
-        own = self.panoptic.criterion(predictions.panoptic, batch, counts) if self.panoptic else {}
-        return super().set_losses(predictions, batch, counts) | {f"{name}_panoptic": own[name] for name in own}
+        losses = super().set_losses(predictions, batch, counts)
+        if self.panoptic:
+            own = self.panoptic.criterion(predictions.panoptic, batch, counts)
+            losses |= {f"{name}_panoptic": self.panoptic.weight * loss for name, loss in own.items()}
+        return losses
 
     def postprocess(self, predictions: Predictions, index: int, frame: Frame) -> SceneGraph:
         assert predictions.predicate_logits is not None and self.predicate_loss is not None
         classes = predictions.class_logits[index, -1].flatten(0, 1).softmax(-1).cpu().numpy()
         predicates = self.predicate_loss.probabilities(predictions.predicate_logits[index, -1]).cpu().numpy()
         segments = (
-            predictions.panoptic and self.panoptic and self.panoptic.segmenter(predictions.panoptic, index, frame)
+            self.postprocessor.segmenter.candidates(predictions.panoptic, index) if predictions.panoptic else None
         )
         return self.postprocessor(predictions.mask_logits(index), classes, predicates, frame, segments)

@@ -4,7 +4,6 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
-import torch
 from detectron2.config import CfgNode, configurable
 from detectron2.modeling import META_ARCH_REGISTRY
 from torch import Tensor
@@ -99,8 +98,9 @@ class Mask2FormerCRF(Mask2Former):
         return super().infer(batch)
 
     def postprocess(self, predictions: Predictions, index: int, frame: Frame) -> SceneGraph:
-        segments = self.segmenter(predictions, index, frame)
-        evidence = predictions.class_logits[index, -1, 0, torch.from_numpy(segments.slots), :-1].log_softmax(-1)
+        candidates = self.segmenter.candidates(predictions, index)
+        segments, best, _ = self.segmenter(candidates, frame)
+        evidence = predictions.class_logits[index, -1, 0, candidates.slots[best], :-1].log_softmax(-1)
         levels = [level[index : index + 1] for level in predictions.levels]
-        graph = self.crf.relate(levels, frame.resized, segments.graph.masks, evidence=evidence)
-        return replace(graph, scores=graph.scores * segments.graph.scores)
+        graph = self.crf.relate(levels, frame.resized, segments.masks, evidence=evidence)
+        return replace(graph, scores=graph.scores * segments.scores)

@@ -41,7 +41,7 @@ class CrfHead(nn.Module):
         super().__init__()
         self.vocabulary, self.energy, self.loss, self.most_edges = vocabulary, energy, loss, most_edges
         self.none_weight, self.dropout, self.box_noise = none_weight, dropout, box_noise
-        self.new_vectors = nn.Buffer(energy.labels.vectors[:0].clone(), persistent=False)
+        self.new_vectors: Tensor = nn.Buffer(energy.labels.vectors[:0].clone(), persistent=False)
 
     @classmethod
     def from_config(cls, cfg: CfgNode, vocabulary: Vocabulary, channels: int, classifies: bool) -> dict[str, Any]:

@@ -60,6 +60,7 @@ class LabelGraph(LabelTable):
 
     def fill(self, statistics: LabelStatistics) -> None:
         super().fill(statistics)
+        self.vectors.copy_(F.normalize(self.vectors - self.vectors.mean(0)))  # what all share tells none apart
         strengths = similar_ends(statistics) if self.links == "ends" else cooccurrence(statistics, self.kind)
         self.adjacency.copy_(torch.from_numpy(adjacency(strengths, self.threshold, self.share)))
 

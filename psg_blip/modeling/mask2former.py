@@ -33,4 +33,4 @@ class Mask2Former(MaskModel):
         return replace(predictions, levels=levels), {}
 
     def postprocess(self, predictions: Predictions, index: int, frame: Frame) -> SceneGraph:
-        return self.segmenter(predictions, index, frame).graph
+        return self.segmenter(self.segmenter.candidates(predictions, index), frame)[0]

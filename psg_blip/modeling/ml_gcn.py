@@ -10,6 +10,7 @@ from detectron2.modeling import META_ARCH_REGISTRY
 from torch import Tensor, nn
 
 from ..data.records import Record
+from ..data.statistics import LabelStatistics
 from ..masks import RunLengths
 from ..modes import TAGGED, own_mode
 from ..structures import SceneGraph
@@ -29,17 +30,26 @@ class MLGCN(Model):
         self.modes, self.kind = (mode,), TAGGED[mode]
         self.names = getattr(self.vocabulary, self.kind)
         self.tags = nn.ModuleDict({self.kind: classifier})
+        self.prior = nn.Buffer(torch.zeros(len(self.names)))  # each tag's log-odds in training
 
     @classmethod
     def from_config(cls, cfg: CfgNode) -> dict[str, Any]:
         parts, mode = cls.base_parts(cfg), own_mode(cfg)
         count, dim = len(getattr(parts["vocabulary"], TAGGED[mode])), parts["backbone"].output_shape()["res5"].channels
-        return parts | {"mode": mode, "classifier": label_classifier(cfg.MODEL, TAGGED[mode], count, dim, none=False)}
+        classifier = label_classifier(cfg.MODEL, TAGGED[mode], count, dim, none=False)
+        # So that training starts from the prior alone. A rare tag's few examples would not undo a random start.
+        nn.init.zeros_((classifier if isinstance(classifier, nn.Linear) else classifier.graph.second).weight)
+        return parts | {"mode": mode, "classifier": classifier}
+
+    def read_statistics(self, statistics: LabelStatistics) -> None:
+        super().read_statistics(statistics)
+        shown = statistics.in_images(self.kind) > 0
+        self.prior.copy_(torch.from_numpy((shown.sum(0) + 0.5) / (len(shown) + 1)).logit())
 
     def logits(self, batch: list[Record]) -> Tensor:
         pooled = self.features(self.images(batch))["res5"].amax((2, 3)).float()
         with torch.autocast(self.device.type, enabled=False):
-            return self.tags[self.kind](F.layer_norm(pooled, pooled.shape[1:]))
+            return self.tags[self.kind](F.layer_norm(pooled, pooled.shape[1:])) + self.prior
 
     def losses(self, batch: list[Record], counts: StepCounts) -> dict[str, Tensor]:
         wanted = np.zeros((len(batch), len(self.names)), np.float32)

@@ -58,7 +58,9 @@ class Model(nn.Module, ABC):
 
     def read_labels(self, records: list[Record]) -> None:
         """Before training: fill the word vectors and label graphs, if the model has any, from the training set."""
-        statistics = LabelStatistics(records, self.vocabulary)
+        self.read_statistics(LabelStatistics(records, self.vocabulary))
+
+    def read_statistics(self, statistics: LabelStatistics) -> None:
         for module in self.modules():
             if isinstance(module, LabelTable):
                 module.fill(statistics)

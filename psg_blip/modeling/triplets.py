@@ -9,20 +9,19 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ..structures import SceneGraph, Vocabulary
-from .panoptic import Frame, overlapping_masks, panoptic_segments
-from .segmenter import Segments
+from ..structures import SceneGraph
+from .panoptic import Frame, overlapping_masks
+from .segmenter import Candidates, Segmenter
 
 SAME_OBJECT_IOU = 0.5
 
 
 @dataclass(frozen=True, kw_only=True)
 class TripletPostprocessor:
-    vocabulary: Vocabulary
+    segmenter: Segmenter
     relation_threshold: float
-    overlap_threshold: float
+    missed_end_threshold: float
     predicates_per_slot: int
-    grounding_iou: float = SAME_OBJECT_IOU
 
     def __call__(
         self,
@@ -30,21 +29,25 @@ class TripletPostprocessor:
         classes: np.ndarray,
         predicates: np.ndarray,
         frame: Frame,
-        segments: Segments | None = None,
+        segments: Candidates | None = None,
     ) -> SceneGraph:
         """logits: (2Q, h, w) masks. classes: (2Q, classes), and predicates: (Q, predicates + 1), are probabilities.
 
-        The nodes are the `segments`, if given, and otherwise are made from the ends.
+        The nodes are made from the ends or, in a grounded model, from the `segments` and the ends that those miss.
         """
         masks = _binary(logits, frame)
         ious = _ious(masks, masks)
-        if segments is None:
-            graph = self._merged(logits, classes, predicates, ious, frame)
-        else:
-            fits = _ious(masks, _binary(segments.logits, frame))
-            graph = _joined(
-                segments.graph, segments.graph.scores, fits, segments.node_of, self.grounding_iou, predicates
-            )
+        candidates, certainty = self._voted(logits, classes, predicates, ious)
+        fits = ious[:, candidates.slots]
+        if segments is not None:
+            grounds = _ious(masks, _binary(segments.logits, frame))
+            missed = grounds[candidates.slots].max(1, initial=0) <= SAME_OBJECT_IOU
+            missed = np.flatnonzero(missed & (candidates.scores > self.missed_end_threshold))
+            arrays = (np.append(a, b[missed]) for a, b in zip(segments[1:], candidates[1:], strict=True))
+            candidates = Candidates(_with_cut_in(segments.logits, candidates.logits[missed]), *arrays)
+            fits, certainty = np.hstack([grounds, fits[:, missed]]), np.append(segments.scores, certainty[missed])
+        nodes, best, node_of = self.segmenter(candidates, frame)
+        graph = _joined(nodes, certainty[best], fits, node_of, predicates)
         graph.unmerged = self._unmerged(logits, classes, predicates, ious, frame)
         return graph
 
@@ -64,12 +67,12 @@ class TripletPostprocessor:
         ends, pairs = np.unique(np.column_stack([s, o])[rows], return_inverse=True)
         masks = overlapping_masks(logits, frame)[ends]
         edges = np.column_stack([pairs, p[rows]])
-        return SceneGraph(self.vocabulary, labels[ends], masks, edges, scores[ends], ranks[rows])
+        return SceneGraph(self.segmenter.vocabulary, labels[ends], masks, edges, scores[ends], ranks[rows])
 
-    def _merged(
-        self, logits: Tensor, classes: np.ndarray, predicates: np.ndarray, ious: np.ndarray, frame: Frame
-    ) -> SceneGraph:
-        """Disjoint segments, and each ordered pair's best edge."""
+    def _voted(
+        self, logits: Tensor, classes: np.ndarray, predicates: np.ndarray, ious: np.ndarray
+    ) -> tuple[Candidates, np.ndarray]:
+        """The objects at the ends, each once, and how certain their classes are."""
         slots, related = len(predicates), np.tile(1 - predicates[:, -1], 2)
         # No loss has seen the masks of a slot with no relation, so only the others make nodes.
         trusted = np.flatnonzero((related > self.relation_threshold) & (ious.diagonal() > 0))
@@ -84,11 +87,15 @@ class TripletPostprocessor:
         voted = votes @ classes
         labels, scores = voted.argmax(1), voted.max(1) * related[trusted[heads]]
         candidates = torch.einsum("cn,nhw->chw", torch.from_numpy(votes).to(logits), logits)
-        things = len(self.vocabulary.things)
-        masks, best, segment_of = panoptic_segments(candidates, labels, scores, things, self.overlap_threshold, frame)
+        return Candidates(candidates, labels, scores, trusted[heads]), voted.max(1)
 
-        nodes = SceneGraph(self.vocabulary, labels[best], masks, np.zeros(0), scores[best])
-        return _joined(nodes, voted.max(1)[best], ious[:, trusted[heads]], segment_of, SAME_OBJECT_IOU, predicates)
+
+def _with_cut_in(segments: Tensor, ends: Tensor) -> Tensor:
+    """The logits of both. An end is cut out of each larger segment, which would otherwise win its pixels back."""
+    areas = (segments > 0).sum((1, 2), keepdim=True)
+    for end in ends:
+        segments = torch.where(areas > (end > 0).sum(), segments.minimum(-end), segments)
+    return torch.cat([segments, ends])
 
 
 def _binary(logits: Tensor, frame: Frame) -> Tensor:
@@ -105,14 +112,13 @@ def _joined(
     certainty: np.ndarray,
     fits: np.ndarray,
     node_of: np.ndarray,
-    least: float,
     predicates: np.ndarray,
 ) -> SceneGraph:
     """Any slot adds an edge between the two nodes that its ends fit best, and each ordered pair keeps its best edge.
 
-    fits: (2Q, candidates) IoUs, which count over `least`. node_of: each candidate's node, or -1.
+    fits: (2Q, candidates) IoUs, which count over SAME_OBJECT_IOU. node_of: each candidate's node, or -1.
     """
-    fits = np.column_stack([np.full(len(fits), least), fits * (node_of >= 0)])
+    fits = np.column_stack([np.full(len(fits), SAME_OBJECT_IOU), fits * (node_of >= 0)])
     s, o = np.append(-1, node_of)[fits.argmax(1)].reshape(2, -1)
     rows = np.flatnonzero((s >= 0) & (o >= 0) & (s != o))
     ranks = certainty[s[rows]] * predicates[rows, :-1].max(1) * certainty[o[rows]]

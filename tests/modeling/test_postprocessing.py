@@ -5,7 +5,7 @@ import torch.nn.functional as F
 
 from psg_blip.modeling import panoptic
 from psg_blip.modeling.panoptic import Frame, overlapping_masks, panoptic_segments
-from psg_blip.modeling.segmenter import Segments
+from psg_blip.modeling.segmenter import Candidates, Segmenter
 from psg_blip.modeling.triplets import TripletPostprocessor
 from tests.helpers import WORDS, graph_of, strips
 
@@ -63,7 +63,10 @@ def postprocess(slots, runners_up=1, segments=None):
     """A slot is (subject's span, its class, object's span, its class, the probabilities of on, near, over and none)."""
     spans, labels = ([slot[i] for i in ends for slot in slots] for ends in ((0, 2), (1, 3)))
     step = TripletPostprocessor(
-        vocabulary=WORDS, relation_threshold=0.5, overlap_threshold=0.8, predicates_per_slot=runners_up
+        segmenter=Segmenter(WORDS, 0.8, 0.8),
+        relation_threshold=0.5,
+        missed_end_threshold=0.8,
+        predicates_per_slot=runners_up,
     )
     logits, predicates = torch.tensor(strips(*spans) * 20.0 - 10).float(), np.array([slot[4] for slot in slots])
     return step(logits, np.eye(4)[labels], predicates, Frame((4, 80), (1, 20)), segments)
@@ -101,15 +104,17 @@ def test_runners_up_and_an_empty_graph():
 
 
 def test_grounded_ends_go_to_the_segments():
-    nodes = graph_of([0, 1, 2, 3], strips(CAT, DOG, (8, 16), STRAY), scores=[1, 0.5, 1, 1])
-    candidates = torch.tensor(strips(CAT, DOG, LAWN, FIELD, STRAY, (0, 3)) - 0.5).float()
+    masks = torch.tensor(strips(CAT, DOG, LAWN, FIELD) * 20.0 - 10).float()
+    segments = Candidates(masks, np.array([0, 1, 2, 2]), np.array([1, 0.5, 1, 1], np.float32), np.arange(4))
     slots = [
-        ((0, 3), 1, DOG, 1, [0.8, 0.0, 0.0, 0.2]),  # the wrong class, and the mask of a candidate that went
+        ((0, 3), 1, DOG, 1, [0.8, 0.0, 0.0, 0.2]),  # a poor mask, with the wrong class
         (CAT, 0, LAWN, 2, [0.0, 0.3, 0.0, 0.7]),
         (CAT, 0, FIELD, 2, [0.0, 0.0, 0.6, 0.4]),  # the same pair, as the stuff is merged
         (LAWN, 2, FIELD, 2, [0.9, 0.0, 0.0, 0.1]),  # so this is a self-loop
-        ((0, 20), 0, DOG, 1, [0.9, 0.0, 0.0, 0.1]),  # fits no segment
+        ((16, 18), 3, CAT, 0, [0.7, 0.0, 0.0, 0.3]),  # fits no segment
+        ((18, 20), 1, CAT, 0, [0.0, 0.9, 0.0, 0.1]),  # nor does this, but it is sure
     ]
-    graph = postprocess(slots, segments=Segments(nodes, np.arange(4), candidates, np.array([0, 1, 2, 2, 3, -1])))
-    assert str(graph).splitlines() == ["cat over grass", "cat on dog"] and graph.labels.tolist() == [0, 1, 2, 3]
-    assert graph.edge_scores == pytest.approx([0.6, 0.4]) and len(graph.unmerged.edges) == 5
+    graph = postprocess(slots, segments=segments)
+    assert str(graph).splitlines() == ["dog 1 near cat", "cat over grass", "cat on dog 2"]
+    assert graph.edge_scores == pytest.approx([0.9, 0.6, 0.4]) and len(graph.unmerged.edges) == 6
+    assert np.append(-1, graph.labels)[graph.masks.pixels].tolist() == [[0] * 4 + [1] * 4 + [2] * 8 + [-1, -1, 1, 1]]
