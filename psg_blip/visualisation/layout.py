@@ -29,7 +29,9 @@ def lay_out(node_sizes: np.ndarray, pairs: np.ndarray, label_sizes: np.ndarray, 
     """`hints` are (N, 2) places to start from. The diagram grows until every label has room."""
     places, scale = _places(pairs, hints), 1.0
     while True:
-        nodes = _on_grid(places * scale * (250, 175), node_sizes.max(0) * (0.5, 1) + (14, 26))
+        nodes = places * scale * (250, 175)
+        if overlaps(room := box_at(nodes, node_sizes + (28, 26)), room).sum() > len(nodes):
+            nodes = _on_grid(nodes, node_sizes.max(0) * (0.5, 1) + (14, 26))
         if routes := _route(nodes, node_sizes, pairs, label_sizes, scale):
             arrows, labels = routes
             boxes = np.vstack([box_at(nodes, node_sizes), box_at(labels, label_sizes)])

@@ -47,7 +47,7 @@ def compose(graph: SceneGraph) -> Canvas:
     canvas = Canvas(int(frame[0] + layout.size[0]) + 4 * MARGIN, int(height) + MARGIN + 30 * bool(more))
     corner = np.array([frame[0] + 3 * MARGIN, (height + MARGIN - layout.size[1]) / 2])
 
-    canvas.pixels[MARGIN:, MARGIN:][: ids.shape[0], : ids.shape[1]] = segments.tinted(photo, ids)
+    canvas.pixels[MARGIN:, MARGIN:][: ids.shape[0], : ids.shape[1]] = segments.tinted(photo, ids) if names else photo
     areas = np.bincount(ids.ravel(), minlength=len(names) + 1)[1:]
     _draw_tags(canvas, anchors + MARGIN, segments.tag_places(anchors, areas, tuple(frame[::-1])) + MARGIN)
     for arrow in layout.arrows:
