@@ -93,8 +93,6 @@ def _add_model(model: CfgNode) -> None:
     model.LOSS.POINTS = 12544
     model.LOSS.UNCERTAIN_SHARE = 0.75
     model.LOSS.OVERSAMPLE = 3.0
-    # A predicate's loss is multiplied by how many times rarer it is than the commonest, to this power; by 20 at most.
-    model.LOSS.REWEIGHTING = 0.0
     model.LOSS.SEESAW = CfgNode({"ENABLED": False, "P": 0.8, "Q": 2.0, "EPS": 0.01})
 
     model.INFERENCE = CfgNode()

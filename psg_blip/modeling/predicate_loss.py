@@ -5,8 +5,6 @@ import torch.nn.functional as F
 from detectron2.config import CfgNode
 from torch import Tensor, nn
 
-MOST_WEIGHT = 20
-
 
 def cross_entropy(logits: Tensor, labels: Tensor) -> Tensor:
     """Each slot's loss. logits: (…, classes). labels: (…)."""
@@ -14,10 +12,9 @@ def cross_entropy(logits: Tensor, labels: Tensor) -> Tensor:
 
 
 class Softmax(nn.Module):
-    def __init__(self, predicates: int, adjustment: float = 0, reweighting: float = 0) -> None:
+    def __init__(self, predicates: int, adjustment: float = 0) -> None:
         super().__init__()
-        self.adjustment, self.reweighting = adjustment, reweighting
-        self.counts = nn.Buffer(torch.zeros(predicates, dtype=torch.int64))
+        self.adjustment, self.counts = adjustment, nn.Buffer(torch.zeros(predicates, dtype=torch.int64))
 
     def observe(self, histogram: Tensor) -> None:
         """Takes the number of each predicate in a step's whole batch, once a step."""
@@ -40,18 +37,14 @@ class Softmax(nn.Module):
 
     def forward(self, logits: Tensor, labels: Tensor) -> Tensor:
         """Each slot's loss. logits: (…, P + 1). labels: (…)."""
-        losses = -self.log_probabilities(logits).gather(-1, labels[..., None])[..., 0]
-        if not self.reweighting:
-            return losses
-        weights = ((self.counts.max() + 1) / (self.counts + 1)) ** self.reweighting
-        return losses * F.pad(weights.clamp(max=MOST_WEIGHT), (0, 1), value=1)[labels]
+        return -self.log_probabilities(logits).gather(-1, labels[..., None])[..., 0]
 
 
 class Seesaw(Softmax):
     """Wang et al., CVPR 2021. The last logit alone says whether there is a relation; the others, which."""
 
-    def __init__(self, predicates: int, p: float, q: float, eps: float, *more: float) -> None:
-        super().__init__(predicates, *more)
+    def __init__(self, predicates: int, p: float, q: float, eps: float, adjustment: float = 0) -> None:
+        super().__init__(predicates, adjustment)
         self.p, self.q, self.eps = p, q, eps
 
     def log_probabilities(self, logits: Tensor) -> Tensor:
@@ -68,5 +61,7 @@ class Seesaw(Softmax):
 
 
 def build_predicate_loss(cfg: CfgNode, predicates: int) -> Softmax:
-    seesaw, more = cfg.MODEL.LOSS.SEESAW, (cfg.MODEL.INFERENCE.LOGIT_ADJUSTMENT, cfg.MODEL.LOSS.REWEIGHTING)
-    return Seesaw(predicates, seesaw.P, seesaw.Q, seesaw.EPS, *more) if seesaw.ENABLED else Softmax(predicates, *more)
+    seesaw, adjustment = cfg.MODEL.LOSS.SEESAW, cfg.MODEL.INFERENCE.LOGIT_ADJUSTMENT
+    if seesaw.ENABLED:
+        return Seesaw(predicates, seesaw.P, seesaw.Q, seesaw.EPS, adjustment)
+    return Softmax(predicates, adjustment)
