@@ -122,7 +122,7 @@ class Weights:
     def restore(self, model: Model, cfg: CfgNode) -> None:
         """Load every tensor of the model, to score it or to resume."""
         theirs = self.vocabulary
-        if not any(key.startswith(PREDICATE_HEADS) for key in self.state):
+        if self.config is None or not any(key.startswith(PREDICATE_HEADS) for key in self.state):
             theirs = replace(theirs, predicates=model.vocabulary.predicates)
         if difference := theirs.difference(model.vocabulary):
             raise PsgError(f"{self.source} was trained on another vocabulary than the dataset's: {difference}")
@@ -155,6 +155,9 @@ class Weights:
             else:
                 logger.info(f"The {kind} are not those of {self.source}, so the model gets new heads for them")
                 leave += heads
+        for name, parameter in model.named_parameters():
+            if name.startswith(leave) and not name.startswith(("backbone.", "blip2.")) and not parameter.requires_grad:
+                raise PsgError(f"{name} is frozen, but that of {self.source} is for other classes or another backbone")
         load_exactly(model, state, self.source, type(model).__name__, leave)
 
     def _own_state(self, cfg: CfgNode) -> State:

@@ -39,7 +39,7 @@ def run_demo(options: list[str]) -> None:
         "commonest predicate, with true masks": score_prior(load_dataset(cfg.DATASETS.TRAIN[0]), test),
     }
     rows = [
-        [method, scores["single_mask"]["R@20"], scores["single_mask"]["mR@20"], scores["panoptic"]["PQ"]]
+        [method, scores["single_mask"]["R@20"], scores["single_mask"]["mR@20"], scores.get("panoptic", {}).get("PQ")]
         for method, scores in results.items()
     ]
     print(tabulate(rows, [f"{name}, single_mask", "R@20", "mR@20", "PQ"], floatfmt=".1f"))

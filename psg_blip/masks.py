@@ -59,12 +59,14 @@ class RunLengths:
         """(H, W) int32: each pixel's mask + 1, or 0. Given a smaller size, no mask is ever made in full."""
         size = size or self.size
         y, x = (((np.arange(new) + 0.5) * old / new).astype(np.int32) for new, old in zip(size, self.size, strict=True))
+        (y, rows), (x, columns) = (np.unique(axis, return_inverse=True) for axis in (y, x))  # an enlargement repeats
         places = (x[:, None] * self.size[0] + y).ravel()
         pixels = np.zeros(len(places), np.int32)
         for number, rle in enumerate(self.rles, 1):
             ends = np.searchsorted(places, decode_counts([rle["counts"]])[0].cumsum(dtype=np.int32))
             pixels[np.repeat(np.arange(len(ends)) % 2 == 1, np.diff(ends, prepend=0))] = number
-        return np.ascontiguousarray(pixels.reshape(size, order="F"))
+        pixels = pixels.reshape(len(x), len(y))
+        return np.ascontiguousarray((pixels if pixels.shape == size[::-1] else pixels[columns][:, rows]).T)
 
     def intersections(self, other: "RunLengths") -> np.ndarray:
         """(N, M) pixels that each of these masks shares with each of the other's."""

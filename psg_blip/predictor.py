@@ -113,8 +113,12 @@ class Predictor:
         return MaskFile(Path(masks)) if isinstance(masks, str | os.PathLike) else masks
 
     def _finish(self, photo: Photo, reading: Future[Record]) -> tuple[Photo, SceneGraph | PsgError]:
-        error = reading.exception()
-        return photo, error if isinstance(error, PsgError) else self._run(reading.result())
+        try:
+            return photo, self._run(reading.result())
+        except PsgError as error:
+            if reading.exception() or reading.result().get("labels"):  # the fault is this photo's, or its labels'
+                return photo, error
+            raise
 
     def _read(self, image: Photo, masks: Any = None, labels: Labels | None = None) -> Record:
         if _is_folder(image):

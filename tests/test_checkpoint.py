@@ -149,3 +149,14 @@ def test_a_grounded_catq_starts_with_the_segmenters_own_segments(saved):
     batch = [{"image": torch.randint(256, (3, 64, 64))}]
     (expected, segments), (pixels, ours) = (m.eval()(batch)[0]["panoptic_seg"] for m in (segmenter, model))
     assert torch.equal(pixels, expected) and ours == segments != []
+
+
+def test_a_frozen_segmenter_must_come_whole_from_the_file(saved):
+    source, weights = saved("MODEL.META_ARCHITECTURE", "Mask2Former")
+    frozen = "MODEL.META_ARCHITECTURE", "Mask2FormerCRF", "MODEL.CRF.FREEZE_SEGMENTER", True
+    cfg, model = small_model(*frozen)
+    weights.initialise(model, cfg)
+    torch.testing.assert_close(model.decoder.state_dict(), source.decoder.state_dict())
+    cfg, model = small_model(*frozen, vocabulary=replace(WORDS, things=("cow", "dog")))
+    with pytest.raises(PsgError, match="class_head.weight is frozen"):
+        weights.initialise(model, cfg)

@@ -7,6 +7,8 @@ MODEL:
     NAME: resnet18.a1_in1k
   BACKBONE:
     FREEZE_AT: 5
+  CRF:
+    DROPOUT: 0.7
 DATALOADER:
   NUM_WORKERS: 0
 INPUT:

@@ -6,4 +6,6 @@ MODEL:
 DATASETS:
   TRAIN: [demo_sparse_train]
   TEST: [demo_sparse_test]
+SOLVER:
+  MAX_ITER: 9300
 OUTPUT_DIR: output/demo_grounded

@@ -93,9 +93,10 @@ class Mask2FormerCRF(Mask2Former):
         return self.set_losses(predictions, batch, counts) | self.crf.losses(predictions.levels, batch, counts)
 
     def infer(self, batch: list[Record]) -> list[Record]:
-        if any("masks" in sample for sample in batch):
+        given = ["masks" in sample for sample in batch]
+        if all(given):
             return _on_given_masks(self.crf, self.encode(self.images(batch))[0], batch)
-        return super().infer(batch)
+        return [self.infer([sample])[0] for sample in batch] if any(given) else super().infer(batch)
 
     def postprocess(self, predictions: Predictions, index: int, frame: Frame) -> SceneGraph:
         candidates = self.segmenter.candidates(predictions, index)

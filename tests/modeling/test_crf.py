@@ -58,6 +58,14 @@ def test_pooling_against_dense_masks():
     torch.testing.assert_close(regions.boxes[0, 2] * 3000**0.5, torch.tensor([21.0, 41, 22, 42]))
 
 
+@pytest.mark.parametrize("scale", [1, 4, 24])
+def test_pooling_does_not_depend_on_the_masks_scale(scale):
+    pixels, maps = np.random.default_rng(0).integers(3, size=(4, 8)), [torch.randn(1, 5, 4, 8)]
+    regions = pool_regions(maps, [IdMap(pixels.repeat(scale, 0).repeat(scale, 1), np.array([1, 2]))], [(32, 64)])
+    means = torch.stack([maps[0][0][:, pixels == number].mean(1) for number in (1, 2)])
+    torch.testing.assert_close(regions.features[0], F.layer_norm(means, (5,)))
+
+
 def test_overlap_is_that_of_the_boxes():
     geometry = pair_geometry(torch.tensor([[[0.0, 0, 2, 2], [1, 1, 5, 3]]]), torch.ones(1, 2))
     torch.testing.assert_close(geometry[0, 0, 1, 10:13] / 2, torch.tensor([1 / 4, 1 / 8, 1 / 11]))
@@ -100,6 +108,12 @@ def test_a_frozen_segmenter_trains_only_the_crf(split):
     assert all(
         (p.grad is not None) == p.requires_grad == name.startswith("crf.") for name, p in model.named_parameters()
     )
+
+
+def test_a_segmenter_with_the_crf_takes_masks_too(split):
+    cfg, model = labelled_model(split, "MODEL.META_ARCHITECTURE", "Mask2FormerCRF")
+    batch = [InferenceMapper(short_side=64, long_limit=99, mode=mode)(split.records[0]) for mode in model.modes]
+    assert [output["graph"].mode for output in model.eval()(batch)] == ["sgdet", "sgcls", "predcls"]
 
 
 def test_training_without_the_word_vectors_is_refused(split):
