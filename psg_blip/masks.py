@@ -65,8 +65,8 @@ class RunLengths:
         for number, rle in enumerate(self.rles, 1):
             ends = np.searchsorted(places, decode_counts([rle["counts"]])[0].cumsum(dtype=np.int32))
             pixels[np.repeat(np.arange(len(ends)) % 2 == 1, np.diff(ends, prepend=0))] = number
-        pixels = pixels.reshape(len(x), len(y))
-        return np.ascontiguousarray((pixels if pixels.shape == size[::-1] else pixels[columns][:, rows]).T)
+        grid = pixels.reshape(len(x), len(y))
+        return np.ascontiguousarray((grid if grid.shape == size[::-1] else grid[columns][:, rows]).T)
 
     def intersections(self, other: "RunLengths") -> np.ndarray:
         """(N, M) pixels that each of these masks shares with each of the other's."""

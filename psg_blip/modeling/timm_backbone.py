@@ -85,7 +85,8 @@ def _create(name: str, weights: str) -> tuple[nn.Module, tuple[int, int] | None]
         # These options free ViT and Swin from their one size. Other models refuse them, or take them to no effect.
         for free in ({"dynamic_img_size": True, "dynamic_img_pad": True}, {"strict_img_size": False}):
             with suppress(TypeError, AssertionError, RuntimeError), torch.no_grad():
-                (net := timm.create_model(name, **(options | free))).eval()(torch.zeros(1, 3, 96, 160))
+                net = timm.create_model(name, **options, **free)  # type: ignore[arg-type]
+                net.eval()(torch.zeros(1, 3, 96, 160))
                 return net, None
         return timm.create_model(name, **options), settings.input_size[1:]
     except Exception as error:  # the hub, the file's readers and each model raise their own
