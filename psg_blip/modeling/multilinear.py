@@ -5,6 +5,7 @@ B: images   N: regions   C: classes   P: predicates, and one for none   K: rank
 
 from typing import Any
 
+import torch
 import torch.nn.functional as F
 from detectron2.config import CfgNode, configurable
 from torch import Tensor, nn
@@ -12,12 +13,25 @@ from torch import Tensor, nn
 from ..structures import Vocabulary
 from .label_graph import GraphClassifier, label_classifier
 from .label_table import LabelTable
+from .ops import in_parts
 from .regions import GEOMETRY, Regions, pair_geometry
+
+
+PAIRS_AT_ONCE = 2**12
+
+
+def _rows_at_once(pairs: Tensor) -> int:
+    """The CPU takes a few subjects at a time, so that its temporary tensors stay in the cache."""
+    return max(1, PAIRS_AT_ONCE // pairs.shape[2]) if pairs.is_cpu else pairs.shape[1]
 
 
 def edge_logits(subjects: Tensor, objects: Tensor, pairs: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
     """(B, N, N, P). subjects, objects: (B, N, K), each region's expected label factors. pairs: (B, N, N, K)."""
-    return F.linear(subjects[:, :, None] * objects[:, None] * pairs, weight, bias)
+
+    def some_rows(subjects: Tensor, pairs: Tensor) -> Tensor:
+        return F.linear(subjects[:, :, None] * objects[:, None] * pairs, weight, bias)
+
+    return in_parts(some_rows, _rows_at_once(pairs), subjects, pairs)
 
 
 def mean_field(
@@ -28,15 +42,17 @@ def mean_field(
     Triplet (c, p, d) on regions i and j has the potential Σ_k S[c, k] O[d, k] pairs[i, j, k] weight[p, k] + bias[p],
     where `factors` are the (C, K) S and O. That is linear in each label, so an expectation needs no sum over labels.
     """
-    nodes = unary
-    for done in range(rounds + 1):
+    nodes, rows = unary, _rows_at_once(pairs)
+    for _ in range(rounds):
         subjects, objects = (nodes.softmax(-1) @ factor for factor in factors)
-        edges = edge_logits(subjects, objects, pairs, weight, bias)
-        if done < rounds:
-            messages = (edges.softmax(-1) @ weight) * pairs
-            as_subject, as_object = (messages * objects[:, None]).sum(2), (messages * subjects[:, :, None]).sum(1)
-            nodes = unary + as_subject @ factors[0].T + as_object @ factors[1].T
-    return nodes, edges
+        as_subject, as_object = [], torch.zeros_like(objects)
+        for s, z in zip(subjects.split(rows, 1), pairs.split(rows, 1), strict=True):
+            messages = (edge_logits(s, objects, z, weight, bias).softmax(-1) @ weight) * z
+            as_subject.append((messages * objects[:, None]).sum(2))
+            as_object = as_object + (messages * s[:, :, None]).sum(1)
+        nodes = unary + torch.cat(as_subject, 1) @ factors[0].T + as_object @ factors[1].T
+    subjects, objects = (nodes.softmax(-1) @ factor for factor in factors)
+    return nodes, edge_logits(subjects, objects, pairs, weight, bias)
 
 
 def _mlp(inputs: int, hidden: int, outputs: int) -> nn.Sequential:
@@ -89,9 +105,15 @@ class MultilinearEnergy(nn.Module):
 
         `evidence` is added to the unary: another classifier's log-probabilities.
         """
-        looks = (self._factor(name, regions.features, 0.1) for name in ("subject_look", "object_look"))
-        pairs = self._factor("pair", pair_geometry(regions.boxes, regions.fills), 1) * regions.pairs[..., None]
-        pairs = pairs * next(looks)[:, :, None] * next(looks)[:, None]
+        subject_looks, object_looks = (
+            self._factor(f"{end}_look", regions.features, 0.1) for end in ("subject", "object")
+        )
+
+        def some_rows(geometry: Tensor, real: Tensor, looks: Tensor) -> Tensor:
+            return self._factor("pair", geometry, 1) * real[..., None] * looks[:, :, None] * object_looks[:, None]
+
+        geometry = pair_geometry(regions.boxes, regions.fills)
+        pairs = in_parts(some_rows, _rows_at_once(geometry), geometry, regions.pairs, subject_looks)
         words = self.labels() if vectors is None else vectors
         subjects, objects = (self._factor(name, 4 * words, 1) for name in ("subject", "object"))
         output = self.predicates.weight, self.predicates.bias

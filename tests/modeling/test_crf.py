@@ -19,8 +19,9 @@ MODES = pytest.mark.parametrize("mode", ["predcls", "sgcls"])
 
 
 @pytest.mark.parametrize("rounds", [0, 1, 2])
-def test_the_factorised_update_against_enumeration(rounds):
+def test_the_factorised_update_against_enumeration(rounds, monkeypatch):
     """A variable's logit is the expected energy of the whole graph, over all labellings of the other variables."""
+    monkeypatch.setattr("psg_blip.modeling.multilinear.PAIRS_AT_ONCE", 6)
     nodes, classes, predicates, rank = 3, 2, 2, 4
     shapes = (nodes, classes), (classes, rank), (classes, rank), (nodes, nodes, rank), (predicates, rank), (predicates,)
     unary, s, o, z, w, b = inputs = [torch.randn(shape, dtype=torch.double, requires_grad=True) for shape in shapes]
