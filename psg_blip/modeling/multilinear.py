@@ -16,7 +16,6 @@ from .label_table import LabelTable
 from .ops import in_parts
 from .regions import GEOMETRY, Regions, pair_geometry
 
-
 PAIRS_AT_ONCE = 2**12
 
 

@@ -36,7 +36,8 @@ def test_a_step_that_is_not_finite_never_reaches_the_weights(split):
     with pytest.raises(PsgError, match="not finite.* 10 in a row"):
         for trainer.iter in range(10):
             trainer.run_step()
-    assert all(torch.equal(value, before[key]) for key, value in trainer.model.state_dict().items())
+    changed = [key for key, value in trainer.model.state_dict().items() if not torch.equal(value, before[key])]
+    assert changed == ["criterion.predicate_loss.counts"]  # of the labels that were seen
 
 
 def test_a_run_learns_and_logs(trained):

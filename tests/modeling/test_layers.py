@@ -50,7 +50,9 @@ def test_attention_masks(soag):
 
 @pytest.mark.parametrize(("prompt", "read"), [("relation", [0, 0, 1]), ("mean", [1, 1, 0]), ("concat", [1, 1, 0])])
 def test_each_prompt_reads_its_own_streams(prompt, read):
-    decoder = RelationVisualDecoder(prompt=prompt, guided=True, dim=8, width=12, heads=2, layers=1, outputs=4)
+    decoder = RelationVisualDecoder(
+        prompt=prompt, guided=True, dim=8, width=12, heads=2, layers=1, classifier=lambda: torch.nn.Linear(12, 4)
+    )
     context, tokens = torch.randn(3, 1, 5, 8, requires_grad=True), torch.randn(1, 6, 12, requires_grad=True)
     output = decoder(context, tokens)
     streams, image = torch.autograd.grad(output.sum(), (context, tokens))
