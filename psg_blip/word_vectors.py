@@ -11,6 +11,7 @@ import torch
 
 from .errors import PsgError
 from .structures import plain_name
+from .weight_files import is_hub_name
 
 
 def word_vectors(names: Sequence[str], source: str) -> np.ndarray:
@@ -49,7 +50,7 @@ def _from_file(texts: list[str], path: Path) -> np.ndarray:
 def _encoder(source: str) -> tuple[Any, Any]:
     from transformers import AutoModel, AutoTokenizer
 
-    if not Path(source).is_dir() and (not re.fullmatch(r"\w[\w.-]*/[\w.-]+", source) or source.endswith(".txt")):
+    if not Path(source).is_dir() and (not is_hub_name(source) or source.endswith(".txt")):
         raise PsgError(f"no word vectors at {Path(source).absolute()}, and it is not a name on the model hub")
     try:
         with torch.random.fork_rng(devices=[]):

@@ -111,8 +111,9 @@ def configure(args: argparse.Namespace) -> CfgNode:
 def _configure_evaluation(cfg: CfgNode, args: argparse.Namespace) -> None:
     if "MODEL.WEIGHTS" not in args.opts[::2]:
         # The shipped MODEL.WEIGHTS is where training starts, which is not what anyone wants scored.
-        untrained = cfg.MODEL.WEIGHTS in ("", "" if cfg.MODEL.META_ARCHITECTURE == "Mask2Former" else MASK2FORMER_URL)
-        if (untrained or (args.resume and cfg.MODEL.WEIGHTS == MASK2FORMER_URL)) and (last := last_checkpoint(cfg)):
+        official = cfg.MODEL.WEIGHTS == MASK2FORMER_URL
+        untrained = not cfg.MODEL.WEIGHTS or (official and cfg.MODEL.META_ARCHITECTURE != "Mask2Former")
+        if (untrained or (args.resume and official)) and (last := last_checkpoint(cfg)):
             cfg.MODEL.WEIGHTS = str(last)
         elif untrained:
             raise PsgError(f"--eval-only needs MODEL.WEIGHTS CHECKPOINT: there is none in {cfg.OUTPUT_DIR}")

@@ -12,7 +12,7 @@ from detectron2.config import CfgNode
 
 from ..config import BLIP2_URL
 from ..errors import PsgError
-from ..weight_files import State, is_url, load_exactly, read_tensors, rename, split_in_proj
+from ..weight_files import State, is_hub_name, is_url, load_exactly, read_tensors, rename, split_in_proj
 from .blip2 import Blip2
 
 logger = logging.getLogger(__name__)
@@ -53,7 +53,7 @@ def is_public(own: CfgNode) -> bool:
     """Whether MODEL.BLIP2 names weights that anyone can fetch again: the default addresses, or the hub."""
     if _is_lavis(own.WEIGHTS):
         return own.WEIGHTS == BLIP2_URL and not own.VIT_WEIGHTS
-    return bool(re.fullmatch(r"\w[\w.-]*/[\w.-]+", own.WEIGHTS)) and not Path(own.WEIGHTS).exists()
+    return is_hub_name(own.WEIGHTS) and not Path(own.WEIGHTS).exists()
 
 
 def build_blip2(own: CfgNode, needs_text: bool) -> Blip2:

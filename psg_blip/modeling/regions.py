@@ -40,12 +40,13 @@ def pool_regions(
 
     An image's masks are at any scale. `sizes` are the unpadded images' that the maps were made from.
     """
-    count, (rows, columns) = max(1, *(len(m.run_lengths().rles) for m in masks)), max(m.shape[2:] for m in maps)
+    runs = [own.run_lengths() for own in masks]
+    count, (rows, columns) = max(1, *(len(own.rles) for own in runs)), max(m.shape[2:] for m in maps)
     stride = (sizes[0][0] + -sizes[0][0] % PADDING) // rows
     weights = np.zeros((len(masks), count, rows * columns), np.float32)
     boxes, fills = np.zeros((len(masks), count, 4), np.float32), np.zeros((len(masks), count), np.float32)
     boxes[..., 2:], present = 1, np.zeros(fills.shape, bool)
-    for b, (own, size) in enumerate(zip((m.run_lengths() for m in masks), sizes, strict=True)):
+    for b, (own, size) in enumerate(zip(runs, sizes, strict=True)):
         n, box = len(own.rles), own.boxes()
         box[:, 2:] = np.maximum(box[:, 2:], box[:, :2] + 1)
         boxes[b, :n], present[b, :n] = box / np.sqrt(np.prod(own.size)), True
