@@ -5,11 +5,14 @@ STAMP := .conda/.installed
 CONDA ?= $(firstword $(shell command -v micromamba || command -v mamba || command -v conda) $(MAMBA_EXE) $(CONDA_EXE))
 export PYTHONNOUSERSITE := 1
 
-.PHONY: env demo test soak lint
+.PHONY: env demo outpainting-demo test soak lint
 env: $(STAMP)
 
 demo: env
 	"$(BIN)/psg-blip" demo
+
+outpainting-demo: env
+	"$(BIN)/psg-blip" demo --outpainting
 
 test: env
 	"$(BIN)/python" -m pytest -n 2 --dist worksteal

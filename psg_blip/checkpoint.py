@@ -17,7 +17,7 @@ from .files import written_whole
 from .modeling import CATQ
 from .modeling.blip2_weights import is_public, tokenizer_source
 from .modeling.mask2former_weights import COCO, from_official
-from .modeling.model import Model
+from .modeling.trainable import Trainable
 from .structures import Vocabulary
 from .weight_files import State, load_exactly, read_file, tensors_of
 
@@ -25,19 +25,11 @@ logger = logging.getLogger(__name__)
 
 FORMAT, VERSION = "psg-blip checkpoint", 1
 SEGMENTER = {"backbone", "pixel_decoder", "decoder"}
-CLASS_HEADS = ("decoder.class_head.", "panoptic.decoder.class_head.", "crf.energy.unary.2.", "tags.classes.")
-PREDICATE_HEADS = (
-    "predicate_head.2.",
-    "visual_decoder.predicate_head.",
-    "criterion.",
-    "crf.energy.predicates.",
-    "crf.loss.",
-    "tags.predicates.",
-)
+READ_FROM_LABELS = (".vectors", ".adjacency", "prior")
 BACKBONE_BOUND = ("backbone.", "pixel_decoder.input_proj.", "pixel_decoder.adapter_1.")
 
 
-def save_checkpoint(path: Path, model: Model, cfg: CfgNode, trainer: dict[str, Any] | None = None) -> None:
+def save_checkpoint(path: Path, model: Trainable, cfg: CfgNode, trainer: dict[str, Any] | None = None) -> None:
     """The file appears whole or not at all."""
     cfg, state, left_out = cfg.clone(), model.state_dict(), None
     cfg.defrost()
@@ -119,17 +111,17 @@ class Weights:
             own.ENABLED, own.TOKENIZER = enabled, tokenizer or own.TOKENIZER
             own.WEIGHTS = own.VIT_WEIGHTS = ""  # whatever address the file gives, it holds the weights itself
 
-    def restore(self, model: Model, cfg: CfgNode) -> None:
+    def restore(self, model: Trainable, cfg: CfgNode) -> None:
         """Load every tensor of the model, to score it or to resume."""
         theirs = self.vocabulary
-        if self.config is None or not any(key.startswith(PREDICATE_HEADS) for key in self.state):
+        if self.config is None or not any(key.startswith(model.predicate_heads) for key in self.state):
             theirs = replace(theirs, predicates=model.vocabulary.predicates)
         if difference := theirs.difference(model.vocabulary):
             raise PsgError(f"{self.source} was trained on another vocabulary than the dataset's: {difference}")
         leave = ("blip2.",) if cfg.MODEL.BLIP2.WEIGHTS and not self.holds_blip2 else ()
         load_exactly(model, self._own_state(cfg), self.source, type(model).__name__, leave)
 
-    def initialise(self, model: Model, cfg: CfgNode) -> None:
+    def initialise(self, model: Trainable, cfg: CfgNode) -> None:
         """Start a training run: the segmenter must fit; parts that the file's model lacks start afresh."""
         state, wanted = self._own_state(cfg), model.state_dict()
         if isinstance(model, CATQ) and not any(key.startswith("predicate_head.") for key in state):
@@ -137,15 +129,13 @@ class Weights:
         theirs, ours = ({key.split(".")[0] for key in keys} for keys in (state, wanted))
         named_blip2 = {"blip2"} if cfg.MODEL.BLIP2.WEIGHTS else set()
         leave = tuple(f"{part}." for part in (theirs ^ ours) - (SEGMENTER & ours) | named_blip2)
-        leave += tuple(
-            key for key in wanted if key.endswith((".vectors", ".adjacency", "prior"))
-        )  # `read_labels` fills these
+        leave += tuple(key for key in wanted if key.endswith(READ_FROM_LABELS))
         if not self.holds_backbone(cfg):
             logger.info(f"The backbone is timm's, so that of {self.source}, and the layers that read it, are not used")
             leave += BACKBONE_BOUND
         if fresh := ours - theirs - named_blip2:
             logger.info(f"Not in {self.source}, and so at their initial values: {', '.join(sorted(fresh))}")
-        for kind, heads in (("classes", CLASS_HEADS), ("predicates", PREDICATE_HEADS)):
+        for kind, heads in (("classes", model.class_heads), ("predicates", model.predicate_heads)):
             old, new = getattr(self.vocabulary, kind), getattr(model.vocabulary, kind)
             if old == new or not any(key.startswith(heads) for key in state):
                 continue
@@ -168,7 +158,7 @@ def _reordered(state: State, heads: tuple[str, ...], order: list[int]) -> State:
     """The heads' rows in this order. A last row, for no object or no relation, stays last."""
     state = dict(state)
     for key in [key for key in state if key.startswith(heads) and not re.search(r"\.graph\.|\.free$", key)]:
-        axis = int(".class_head." in key)  # whose first axis is the decoders
+        axis = int("decoder.class_head." in key)  # whose first axis is the decoders
         state[key] = state[key].index_select(axis, torch.tensor([*order, len(order)][: state[key].shape[axis]]))
     return state
 

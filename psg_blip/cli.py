@@ -3,6 +3,7 @@
 import argparse
 import json
 from collections.abc import Callable, Sequence
+from importlib import import_module
 from pathlib import Path
 from typing import Any
 
@@ -23,12 +24,31 @@ from .predict import photos_in, predict_photos
 from .predictor import THRESHOLD, TOP_K, Predictor
 
 ROOT_HELP = "the folder that the file's paths start from"
+DEVICE_HELP = "such as cpu or cuda:1; by default the GPU, if there is one"
+SIDES = ("left", "top", "right", "bottom")
 
 
 def _demo(args: argparse.Namespace) -> None:
-    from .demo import run_demo  # this and the two below are slow to import
+    # Here and below, a command imports what only it needs.
+    import_module(".sgt.demo" if args.outpainting else ".demo", __package__).run_demo(args.opts)
 
-    run_demo(args.opts)
+
+def _complete(args: argparse.Namespace) -> None:
+    from .sgt import Completer
+    from .sgt.complete import complete
+
+    require_unused(args.output)
+    completer = Completer(args.weights, args.device)
+    complete(args.file, completer, args.output, args.objects, args.relations, args.top_k, args.threshold)
+
+
+def _outpaint(args: argparse.Namespace) -> None:
+    from .sgt import Outpainter
+    from .sgt.outpaint import outpaint
+
+    require_unused(args.output)
+    shares = {side: getattr(args, side) for side in SIDES if getattr(args, side) is not None}
+    outpaint(args.photo, Outpainter(args.weights, args.device), args.output, shares, args.objects, args.graph)
 
 
 def _show(args: argparse.Namespace) -> None:
@@ -60,8 +80,7 @@ def _score(args: argparse.Namespace) -> None:
     for output in filter(None, (args.json, args.plot)):
         if output.resolve() in (args.predictions.resolve(), args.annotations.resolve()):
             raise PsgError(f"writing {output} would overwrite an input")
-    split = load_split(args.annotations, args.image_root, "train" if args.val_photos else args.split)
-    split.records = split.records[: args.first_images or None]
+    split = load_split(args.annotations, args.image_root, "train" if args.val_photos else args.split, args.first_images)
     scores = score_file(args.predictions, cut_validation(split, args.val_photos)[1] if args.val_photos else split)
     print(format_scores(scores))
     if args.json:
@@ -101,7 +120,7 @@ def _count(text: str) -> int:
     return int(text)
 
 
-def _add_picture_options(add: Callable[..., Any]) -> None:
+def _add_output_options(add: Callable[..., Any]) -> None:
     add("--output", type=Path, required=True, metavar="DIR", help="a new or empty folder")
     add("--top-k", type=_count, default=TOP_K, metavar="K", help="the most predicted edges kept (%(default)s)")
     add("--threshold", type=float, default=THRESHOLD, help="the least score of a predicted edge (%(default)s)")
@@ -117,15 +136,16 @@ def _parser() -> argparse.ArgumentParser:
         return own.add_argument
 
     add = command(_demo, "demo", "train and score a small model on drawn scenes")
-    add("opts", nargs="*", metavar="KEY VALUE", help="overrides of configs/demo.yaml")
+    add("opts", nargs="*", metavar="KEY VALUE", help="overrides of its configs")
+    add("--outpainting", action="store_true", help="train the Scene Graph Transformer instead, and widen a scene")
 
     command(start, "train", "train or evaluate", parents=[argument_parser()], add_help=False)
 
     add = command(_predict, "predict", "write graphs, pictures and a page for photos")
     add("paths", type=Path, nargs="+", metavar="PATH", help="photos, or folders of them")
     add("--weights", required=True, metavar="CHECKPOINT")
-    _add_picture_options(add)
-    add("--device", help="such as cpu or cuda:1; by default the GPU, if there is one")
+    _add_output_options(add)
+    add("--device", help=DEVICE_HELP)
     add("--no-pictures", action="store_true", help="write only graphs.jsonl")
     add("--logit-adjustment", type=float, metavar="TAU", help="from 0 to 1: how much to favour rare predicates")
     add("--masks", type=Path, metavar="PATH", help="for a CRF: a COCO panoptic file, or a folder of .npz files")
@@ -150,7 +170,7 @@ def _parser() -> argparse.ArgumentParser:
     add = command(_show, "show", "draw a dataset's annotations, or saved predictions")
     add("file", type=Path, help="an annotation file, or a .jsonl of graphs")
     add("--image-root", type=Path, default=Path(), help=ROOT_HELP)
-    _add_picture_options(add)
+    _add_output_options(add)
     add("--ids", nargs="+", default=[], metavar="IMAGE_ID", help="draw just these")
     add("--limit", type=_count, default=100, metavar="N", help="draw the first N (%(default)s); 0 for all")
 
@@ -168,6 +188,24 @@ def _parser() -> argparse.ArgumentParser:
     add("--format", required=True, choices=["competition", "sgbench", "coco"])
     add("--output", type=Path, required=True, help="a new folder; for sgbench, a new ZIP file")
     add("--annotations", type=Path, help="the dataset: needed for the competition, and for classes not COCO's")
+
+    add = command(_complete, "complete", "suggest what graphs lack, and list their least likely relations")
+    add("file", type=Path, help="an annotation file, or a .jsonl of graphs")
+    add("--weights", required=True, metavar="CHECKPOINT", help="of the expansion stage")
+    _add_output_options(add)
+    add("--objects", type=_count, default=1, metavar="N", help="suggested for each graph (%(default)s)")
+    add("--relations", type=_count, default=5, metavar="N", help="suggested between a graph's nodes (%(default)s)")
+    add("--device", help=DEVICE_HELP)
+
+    add = command(_outpaint, "outpaint", "widen a photo, by way of its graph")
+    add("photo", type=Path)
+    add("--weights", required=True, nargs="+", metavar="CHECKPOINT", help="a predictor's and the three stages'")
+    add("--output", type=Path, required=True, metavar="DIR", help="a new or empty folder")
+    for side in SIDES:
+        add(f"--{side}", type=float, metavar="SHARE", help="of the photo to add there; with none, 0.25 left and right")
+    add("--objects", type=_count, default=2, metavar="N", help="how many to add, without --graph (%(default)s)")
+    add("--graph", type=Path, metavar="JSON", help="run on from this expanded.json")
+    add("--device", help=DEVICE_HELP)
     return parser
 
 

@@ -1,5 +1,6 @@
 """The config keys that psg-blip adds to detectron2's. The defaults are the paper's."""
 
+from importlib import import_module
 from pathlib import Path
 
 import torch
@@ -17,6 +18,7 @@ MASK2FORMER_URL = (
     "maskformer2_R50_bs16_50ep/model_final_94dc52.pkl"
 )
 BLIP2_URL = "https://storage.googleapis.com/sfr-vision-language-research/LAVIS/models/BLIP2/blip2_pretrained_vitL.pth"
+SGT_STAGES = ("SGTExpansion", "SGTLayout", "SGTImage")  # psg_blip.sgt is imported only when one is named
 
 
 def add_psg_config(cfg: CfgNode) -> None:
@@ -26,6 +28,7 @@ def add_psg_config(cfg: CfgNode) -> None:
     _add_model(cfg.MODEL)
     _add_blip2(cfg.MODEL)
     _add_companions(cfg.MODEL)
+    _add_sgt(cfg)
 
     # Hold this many photos of each training set out of training, and score them as "<name>_val".
     cfg.DATASETS.VAL_PHOTOS = 0
@@ -136,6 +139,19 @@ def _add_companions(model: CfgNode) -> None:
     model.GCN.NEIGHBOUR_SHARE = 0.2
 
 
+def _add_sgt(cfg: CfgNode) -> None:
+    # The transformer of the expansion and layout stages. Edges attend to one another in EDGE_DIM channels.
+    own = cfg.MODEL.SGT = CfgNode({"DIM": 128, "LAYERS": 4, "EDGE_DIM": 32, "EDGE_ATTENTION": True, "CONVERSES": True})
+    # A larger graph is worked in parts.
+    own.MOST_NODES = 32
+    # The generator's widths, from fine to coarse; those of its painted layout and its discriminator; the losses.
+    own.IMAGE = CfgNode({"WIDTHS": [64, 128, 256, 256], "LAYOUT_DIM": 32, "DISCRIMINATOR_WIDTHS": [64, 128, 256]})
+    own.IMAGE.L1_WEIGHT = 10.0
+    own.IMAGE.ADVERSARIAL_WEIGHT = 1.0
+    # The layout and image stages learn from crops that keep at least this share of a photo's width and height.
+    cfg.INPUT.CROP.LEAST_SHARE = 0.5
+
+
 def _add_blip2(model: CfgNode) -> None:
     model.BLIP2 = CfgNode()
     model.BLIP2.ENABLED = True
@@ -179,6 +195,8 @@ def _add_blip2(model: CfgNode) -> None:
 
 def check_model_names(cfg: CfgNode, place: str = "") -> None:
     name, backbone = cfg.MODEL.META_ARCHITECTURE, cfg.MODEL.BACKBONE.NAME
+    if name in SGT_STAGES:
+        import_module(".sgt", __package__)
     if name not in META_ARCH_REGISTRY or not hasattr(META_ARCH_REGISTRY.get(name), "read_labels"):
         raise PsgError(f"{place}MODEL.META_ARCHITECTURE is {name!r}, which is not a model of psg-blip, such as CATQ")
     if backbone not in BACKBONE_REGISTRY:

@@ -5,6 +5,7 @@ import os
 from pathlib import Path
 
 import torch
+from detectron2.config import CfgNode
 from tabulate import tabulate
 
 from .config import CONFIGS
@@ -19,15 +20,19 @@ from .visualisation import draw_picture, encode_png, stack_pictures
 SCENES_SHOWN = 3
 
 
-def run_demo(options: list[str]) -> None:
-    """`options` are KEY VALUE overrides of configs/demo.yaml. A run that was stopped goes on."""
-    config = str(CONFIGS / "demo.yaml")
+def train_on_cpu(config: Path, options: list[str]) -> CfgNode:
+    """A run that was stopped goes on."""
     cfg = load_config(config, options)
-    # The model's operations are too small to share among threads, so two processes use two cores better.
+    # A small model's operations are too small to share among threads, so two processes use two cores better.
     processes = 2 if torch.get_num_threads() > 1 and cfg.SOLVER.IMS_PER_BATCH % 2 == 0 else 1
     os.environ.setdefault("OMP_NUM_THREADS", "1")
-    train(["--config-file", config, "--resume", "--num-gpus", str(processes), "MODEL.DEVICE", "cpu", *options])
+    train(["--config-file", str(config), "--resume", "--num-gpus", str(processes), "MODEL.DEVICE", "cpu", *options])
+    return cfg
 
+
+def run_demo(options: list[str]) -> None:
+    """`options` are KEY VALUE overrides of configs/demo.yaml."""
+    cfg = train_on_cpu(CONFIGS / "demo.yaml", options)
     output, name = Path(cfg.OUTPUT_DIR), cfg.DATASETS.TEST[0]
     register_named(cfg)
     test, predictor = load_dataset(name), Predictor(output / "model_final.pth", "cpu")

@@ -9,7 +9,7 @@ import numpy as np
 
 from .files import written_whole
 from .modes import Mode
-from .structures import SceneGraph, Vocabulary
+from .structures import SceneGraph, Suggestions, Vocabulary
 
 VERSION = 1
 MOST_LINE_BYTES, MOST_NODES, MOST_LABELS = 2**26, 2000, 100_000
@@ -44,6 +44,17 @@ class Unmerged(msgspec.Struct):
     edges: list[Edge]
 
 
+class SuggestedNode(msgspec.Struct):
+    category_id: Index
+    label: str | None = None
+    score: float = 1.0
+
+
+class Suggested(msgspec.Struct):
+    nodes: Annotated[list[SuggestedNode], msgspec.Meta(max_length=MOST_NODES)]
+    edges: list[Edge]
+
+
 class Versioned(msgspec.Struct):
     version: int
 
@@ -59,6 +70,7 @@ class Line(Versioned, kw_only=True, omit_defaults=True):
     vocabulary: Vocabulary | None = None
     mode: Mode = "sgdet"
     tags: Annotated[dict[str, float], msgspec.Meta(max_length=MOST_LABELS)] = {}
+    suggestions: Suggested | None = None
 
 
 def save_graph(graph: SceneGraph, path: Path) -> None:
@@ -81,12 +93,13 @@ def encode_graph(graph: SceneGraph, image_id: str, file_name: str | None, words:
         vocabulary=words,
         mode=cast(Mode, sys.intern(graph.mode)),  # msgspec leaves a default out only if it is the same object
         tags=graph.tags,
+        suggestions=_suggested(graph.suggestions, graph.vocabulary) if graph.suggestions else None,
     )
     return msgspec.json.encode(line) + b"\n"
 
 
 def _nodes_and_edges(graph: SceneGraph) -> tuple[list[Node], list[Edge]]:
-    masks, classes, predicates = graph.masks.run_lengths(), graph.vocabulary.classes, graph.vocabulary.predicates
+    masks, classes = graph.masks.run_lengths(), graph.vocabulary.classes
     nodes = [
         Node(category_id=c, label=classes[c], score=score, bbox=box, mask=Mask(masks.size, rle["counts"].decode()))
         for c, score, box, rle in zip(
@@ -95,8 +108,16 @@ def _nodes_and_edges(graph: SceneGraph) -> tuple[list[Node], list[Edge]]:
     ]
     for node in np.flatnonzero(graph.crowd):
         nodes[node].iscrowd = True
-    edges = [
-        Edge(subject=s, object=o, predicate_id=p, predicate=predicates[p], score=score)
-        for (s, o, p), score in zip(graph.edges.tolist(), graph.edge_scores.tolist(), strict=True)
+    return nodes, _edges(graph, graph.vocabulary)
+
+
+def _edges(part: SceneGraph | Suggestions, words: Vocabulary) -> list[Edge]:
+    return [
+        Edge(subject=s, object=o, predicate_id=p, predicate=words.predicates[p], score=score)
+        for (s, o, p), score in zip(part.edges.tolist(), part.edge_scores.tolist(), strict=True)
     ]
-    return nodes, edges
+
+
+def _suggested(part: Suggestions, words: Vocabulary) -> Suggested:
+    nodes = zip(part.labels.tolist(), part.scores.tolist(), strict=True)
+    return Suggested([SuggestedNode(label, words.classes[label], score) for label, score in nodes], _edges(part, words))

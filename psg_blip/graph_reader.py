@@ -1,17 +1,17 @@
 """Reads graphs.jsonl, and refuses whatever could give a wrong score."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import msgspec
 import numpy as np
 
 from .data.images import MOST_PIXELS
 from .errors import PsgError
-from .graph_file import MOST_LINE_BYTES, VERSION, Line, Node, Unmerged, Versioned
+from .graph_file import MOST_LINE_BYTES, VERSION, Line, Mask, Node, Suggested, SuggestedNode, Unmerged, Versioned
 from .masks import RunLengths, decode_counts
-from .structures import SceneGraph, Vocabulary
+from .structures import SceneGraph, Suggestions, Vocabulary
 
 
 class Entry(NamedTuple):
@@ -63,6 +63,8 @@ def _decode_line(text: str, vocabulary: Vocabulary | None, place: str) -> Entry:
         graph.mode, graph.tags = line.mode, dict(sorted(line.tags.items(), key=lambda tag: -tag[1]))
         if line.unmerged:
             graph.unmerged = _graph(line.unmerged, size, vocabulary, "unmerged.")
+        if line.suggestions:
+            graph.suggestions = Suggestions(**_labels(line.suggestions, vocabulary, "suggestions.", len(line.nodes)))
     except UnicodeError:
         raise PsgError(f"{place}: not UTF-8 text") from None
     except (ValueError, RecursionError, msgspec.DecodeError) as error:
@@ -72,7 +74,7 @@ def _decode_line(text: str, vocabulary: Vocabulary | None, place: str) -> Entry:
 
 def _names_shown(line: Line) -> Vocabulary:
     """A line does not say which classes are stuff, so all stand as things."""
-    parts: list[Line | Unmerged] = [line, line.unmerged] if line.unmerged else [line]
+    parts: list[Any] = [part for part in (line, line.unmerged, line.suggestions) if part]
     classes = {node.category_id: node.label for part in parts for node in part.nodes}
     predicates = {edge.predicate_id: edge.predicate for part in parts for edge in part.edges}
     things, relations = (
@@ -83,35 +85,40 @@ def _names_shown(line: Line) -> Vocabulary:
 
 
 def _graph(part: Line | Unmerged, size: tuple[int, int], vocabulary: Vocabulary, prefix: str) -> SceneGraph:
-    rles = [{"size": list(size), "counts": node.mask.counts.encode()} for node in part.nodes]
-    all_fit = not _mask_fault(part.nodes, size)  # one by one, which is slower, only to name the fault
-    for i, node in enumerate(part.nodes):
-        _check_label(node.category_id, node.label, vocabulary.classes, f"{prefix}nodes[{i}]")
-        if not all_fit and (fault := _mask_fault([node], size)):
+    labels, masks = _labels(part, vocabulary, prefix), [node.mask for node in part.nodes]
+    for i, mask in enumerate(masks if mask_fault(masks, size) else ()):  # one by one only to name the fault
+        if fault := mask_fault([mask], size):
             raise ValueError(f"{prefix}nodes[{i}] has {fault}")
+    rles = [{"size": list(size), "counts": mask.counts.encode()} for mask in masks]
+    crowd = np.array([bool(node.iscrowd) for node in part.nodes])
+    return SceneGraph(vocabulary, masks=RunLengths(rles, size), crowd=crowd, **labels)
+
+
+def _labels(part: Line | Unmerged | Suggested, vocabulary: Vocabulary, prefix: str, before: int = 0) -> dict[str, Any]:
+    """All but the masks. `before` other nodes are numbered ahead of the part's own."""
+    nodes: Sequence[Node | SuggestedNode] = part.nodes
+    for i, node in enumerate(nodes):
+        _check_label(node.category_id, node.label, vocabulary.classes, f"{prefix}nodes[{i}]")
     for i, edge in enumerate(part.edges):
         _check_label(edge.predicate_id, edge.predicate, vocabulary.predicates, f"{prefix}edges[{i}]")
-        if (end := max(edge.subject, edge.object)) >= len(rles):
-            raise ValueError(f"{prefix}edges[{i}] names node {end}, but there are {len(rles)}")
-    return SceneGraph(
-        vocabulary,
-        labels=np.array([node.category_id for node in part.nodes]),
-        masks=RunLengths(rles, size),
-        edges=np.array([(edge.subject, edge.object, edge.predicate_id) for edge in part.edges]),
-        scores=np.array([1 if node.score is None else node.score for node in part.nodes]),
-        crowd=np.array([bool(node.iscrowd) for node in part.nodes]),
-        edge_scores=np.array([edge.score for edge in part.edges]),
-    )
+        if (end := max(edge.subject, edge.object)) >= before + len(part.nodes):
+            raise ValueError(f"{prefix}edges[{i}] names node {end}, but there are {before + len(part.nodes)}")
+    return {
+        "labels": np.array([node.category_id for node in part.nodes], np.int64),
+        "scores": np.array([1 if node.score is None else node.score for node in part.nodes]),
+        "edges": np.array([(e.subject, e.object, e.predicate_id) for e in part.edges], np.int64).reshape(-1, 3),
+        "edge_scores": np.array([edge.score for edge in part.edges]),
+    }
 
 
-def _mask_fault(nodes: list[Node], size: tuple[int, int]) -> str:
+def mask_fault(masks: list[Mask], size: tuple[int, int]) -> str:
     try:
-        totals = np.add.reduceat(*decode_counts([node.mask.counts.encode() for node in nodes])) if nodes else ()
+        totals = np.add.reduceat(*decode_counts([mask.counts.encode() for mask in masks])) if masks else ()
     except ValueError as error:
         return f"a malformed mask: {error}"
-    for node, pixels in zip(nodes, totals, strict=True):
-        if node.mask.size != size or pixels != size[0] * size[1]:
-            return f"a mask of size {node.mask.size} with {pixels} pixels, in an image of {size}"
+    for mask, pixels in zip(masks, totals, strict=True):
+        if mask.size != size or pixels != size[0] * size[1]:
+            return f"a mask of size {mask.size} with {pixels} pixels, in an image of {size}"
     return ""
 
 

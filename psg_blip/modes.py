@@ -27,11 +27,14 @@ def own_mode(cfg: CfgNode) -> str:
     return "sgdet"
 
 
-def scored_mode(cfg: CfgNode) -> str:
-    """A CRF may be given more than it was in training."""
+def possible_modes(cfg: CfgNode) -> tuple[str, ...]:
+    """Its own comes first. A CRF may be given more than it was in training."""
     own, order = own_mode(cfg), ("sgdet", *GIVEN_MASKS)
-    possible = order[order.index(own) :] if cfg.MODEL.META_ARCHITECTURE in ("CRF", "Mask2FormerCRF") else (own,)
-    return _one_of("for this model, TEST.MODE", cfg.TEST.MODE or own, possible)
+    return order[order.index(own) :] if cfg.MODEL.META_ARCHITECTURE in ("CRF", "Mask2FormerCRF") else (own,)
+
+
+def scored_mode(cfg: CfgNode) -> str:
+    return _one_of("for this model, TEST.MODE", cfg.TEST.MODE or own_mode(cfg), possible_modes(cfg))
 
 
 def _one_of(key: str, value: str, choices: tuple[str, ...]) -> str:

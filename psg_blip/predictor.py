@@ -10,19 +10,16 @@ from typing import Any
 
 import numpy as np
 import PIL.Image
-import torch
-from detectron2.config import get_cfg
-from detectron2.modeling import build_model
 from tqdm import tqdm
 
-from .checkpoint import Weights
-from .config import add_psg_config
+from .config import SGT_STAGES
 from .data.given_masks import Labels, MaskFile, from_arrays
 from .data.images import as_photo, find_photos, shrunk_for_pictures
 from .data.mapper import InferenceMapper
 from .data.records import Record
 from .errors import PsgError
-from .modes import GIVEN_MASKS
+from .loading import Trained
+from .modes import GIVEN_MASKS, possible_modes
 from .precision import mixed_precision
 from .structures import SceneGraph
 
@@ -40,7 +37,7 @@ class Predictor:
 
     def __init__(
         self,
-        checkpoint: str | Path,
+        checkpoint: str | Path | Trained,
         device: str | None = None,
         *,
         top_k: int | None = TOP_K,
@@ -50,21 +47,17 @@ class Predictor:
     ) -> None:
         if (top_k or 0) < 0 or not 0 <= threshold <= 1:
             raise PsgError(f"the top K must be 0 or more, and the threshold from 0 to 1, not {top_k} and {threshold}")
-        weights, cfg = Weights(str(checkpoint)), get_cfg()
-        if weights.config is None:
-            raise PsgError(f"{checkpoint} is not a psg-blip checkpoint")
-        add_psg_config(cfg)
-        weights.give_architecture(cfg)
-        cfg.MODEL.DEVICE = _usable(str(device or cfg.MODEL.DEVICE))
+        trained = Trained.of(checkpoint, device)
+        cfg, self.source = trained.cfg, trained.weights.source
+        if trained.name in SGT_STAGES:
+            raise PsgError(f"{self.source} holds an {trained.name}, which is for `psg-blip complete` or `outpaint`")
         cfg.MODEL.LABELS.VECTORS = str(word_vectors or cfg.MODEL.LABELS.VECTORS)
         if logit_adjustment is not None:
             if not 0 <= logit_adjustment <= 1:
                 raise PsgError(f"the logit adjustment must be from 0 to 1, not {logit_adjustment}")
             cfg.MODEL.INFERENCE.LOGIT_ADJUSTMENT = float(logit_adjustment)
-        self.source = checkpoint
-        self.model, self.mapper, self.amp = build_model(cfg).eval(), InferenceMapper(cfg), weights.config.TEST.AMP
-        self.top_k, self.threshold = top_k, threshold
-        weights.restore(self.model, cfg)
+        self.modes, self.top_k, self.threshold = possible_modes(cfg), top_k, threshold
+        self.model, self.mapper, self.amp = trained.build(), InferenceMapper(cfg), cfg.TEST.AMP
 
     def __call__(self, image: Photo, masks: Any = None, labels: Labels | None = None) -> SceneGraph:
         """Takes a path, a PIL image, or an (H, W, 3) uint8 RGB array. The masks are in the upright photo's pixels.
@@ -103,9 +96,9 @@ class Predictor:
 
     def check_given(self, masks: bool) -> None:
         """Refuse masks that the model cannot take, or their lack if it needs them."""
-        if masks and not set(self.model.modes) & set(GIVEN_MASKS):
+        if masks and not set(self.modes) & set(GIVEN_MASKS):
             raise PsgError(f"{self.source} holds a {type(self.model).__name__}, and only a CRF takes given masks")
-        if not masks and self.model.modes[0] in GIVEN_MASKS:
+        if not masks and self.modes[0] in GIVEN_MASKS:
             raise PsgError(f"{self.source} finds no masks itself; give them as --masks or, in Python, as `masks`")
 
     def _source(self, masks: Any) -> Any:
@@ -141,11 +134,3 @@ class Predictor:
 
 def _is_folder(image: Photo) -> bool:
     return isinstance(image, str | os.PathLike) and Path(image).is_dir()
-
-
-def _usable(device: str) -> str:
-    try:
-        torch.empty(0, device=device)
-    except (RuntimeError, AssertionError) as error:
-        raise PsgError(f"cannot use the device {device!r}: {str(error).splitlines()[0]}") from None
-    return device

@@ -3,7 +3,7 @@
 import re
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -39,6 +39,15 @@ class Vocabulary:
         return ""
 
 
+class Suggestions(NamedTuple):
+    """What a graph may lack. These nodes have no masks, and are numbered on from the graph's own."""
+
+    labels: np.ndarray
+    scores: np.ndarray
+    edges: np.ndarray
+    edge_scores: np.ndarray
+
+
 @dataclass(eq=False, repr=False)
 class SceneGraph:
     """N segments of an image, and E relations between them. A model's edges are best first."""
@@ -54,6 +63,7 @@ class SceneGraph:
     photo: np.ndarray | None = None  # a small RGB copy, for pictures; it is not saved
     mode: str = "sgdet"  # what the model was given and asked for; see modes.py
     tags: dict[str, float] = field(default_factory=dict)  # a tagger's names and scores, best first
+    suggestions: Suggestions | None = None  # kept apart, so that no scorer or export sees them
 
     def __post_init__(self) -> None:
         self.labels = np.asarray(self.labels, np.int64)
@@ -63,7 +73,10 @@ class SceneGraph:
         self.crowd = np.asarray(self.crowd, bool) if len(self.crowd) else np.zeros(len(self.labels), bool)
 
     def select_nodes(self, index: np.ndarray) -> "SceneGraph":
-        """Keep these nodes (indices, or a boolean mask), renumbering the edges and dropping those that lose an end."""
+        """Keep these nodes (indices, or a boolean mask), renumbering the edges and dropping those that lose an end.
+
+        Any suggestions were for the whole graph, and go.
+        """
         index = np.arange(len(self.labels))[index]
         number = np.full(len(self.labels), -1)
         number[index] = np.arange(len(index))
@@ -77,7 +90,18 @@ class SceneGraph:
             crowd=self.crowd[index],
             edges=edges[whole],
             edge_scores=self.edge_scores[whole],
+            suggestions=None,
         )
+
+    def joined(self, suggestions: Suggestions | None) -> "SceneGraph":
+        """With these as its last nodes and edges. The new nodes' masks are empty."""
+        if suggestions is None:
+            return self
+        masks = self.masks.run_lengths()
+        empty = RunLengths.from_ends([np.zeros(0, int)] * len(suggestions.labels), masks.size)
+        longer: Any = {key: np.concatenate([getattr(self, key), more]) for key, more in suggestions._asdict().items()}
+        masks, crowd = RunLengths(masks.rles + empty.rles, masks.size), np.pad(self.crowd, (0, len(empty.rles)))
+        return replace(self, masks=masks, crowd=crowd, suggestions=None, **longer)
 
     def select_edges(self, index: np.ndarray | slice) -> "SceneGraph":
         return replace(self, edges=self.edges[index], edge_scores=self.edge_scores[index])
@@ -135,9 +159,11 @@ class SceneGraph:
         return encode_png(draw_picture(self))
 
     def __str__(self) -> str:
-        names = self.node_names()
-        triplets = (f"{names[s]} {self.vocabulary.predicates[p]} {names[o]}" for s, o, p in self.edges)
-        return "\n".join([*triplets, *self.tags])
+        whole = self.joined(self.suggestions)
+        names = whole.node_names()
+        triplets = [f"{names[s]} {self.vocabulary.predicates[p]} {names[o]}" for s, o, p in whole.edges]
+        suggested = (f"suggested: {line}" for line in (*names[len(self.labels) :], *triplets[len(self.edges) :]))
+        return "\n".join([*triplets[: len(self.edges)], *self.tags, *suggested])
 
     def __repr__(self) -> str:
         tags = f", {len(self.tags)} tags" if self.tags else ""

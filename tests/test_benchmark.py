@@ -3,6 +3,7 @@ import json
 import pytest
 
 from psg_blip.benchmark import workload
+from psg_blip.benchmark.completing import Completing
 from psg_blip.benchmark.heads import CrfHead
 from psg_blip.benchmark.models import Inference, Training
 from psg_blip.benchmark.run import main
@@ -18,6 +19,12 @@ def test_nor_do_they_in_a_grounded_model_or_the_crf():
     grounded = Inference("demo.yaml", "cpu", ["MODEL.CATQ.GROUNDED", "True", "MODEL.DECODER.SLOTS", "100"])
     assert grounded.prepare((150, 203))() == {"segments": 20, "triplets": 100}
     assert CrfHead("demo.yaml", "cpu", 30).prepare((150, 203))() == {"segments": 30}
+
+
+def test_a_timed_completion_does_all_that_the_command_does():
+    completed, probabilities = Completing("small/expansion.yaml", "cpu").prepare((20, 25))()
+    assert len(completed.suggestions.labels) == 1 and len(completed.suggestions.edges) > 5
+    assert probabilities.shape == (25, 56)
 
 
 def test_a_timed_step_moves_the_weights():

@@ -15,6 +15,7 @@ from ..config import set_vocabulary
 from ..data.catalog import register_root
 from ..data.images import fitted_size
 from ..data.loader import training_batches
+from ..data.mapper import TrainingMapper
 from ..data.records import load_split
 from ..engine.settings import load_config
 from ..evaluation import score_file
@@ -68,7 +69,9 @@ class Loading(Plain):
     def prepare(self, images: int) -> Callable[[], object]:
         if self.only_decode:
             return lambda: self._decode(images)
-        return lambda: sum(map(len, training_batches(self.cfg, self.split.records, range(images))))
+        return lambda: sum(
+            map(len, training_batches(self.cfg, self.split.records, range(images), TrainingMapper(self.cfg)))
+        )
 
     def _decode(self, images: int) -> None:
         sides = np.random.default_rng(0).choice(self.cfg.INPUT.MIN_SIZE_TRAIN, images)

@@ -1,7 +1,8 @@
 """The product's models, through Predictor and the trainer of train_net.py, with random weights."""
 
 import tempfile
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 import torch
@@ -36,14 +37,20 @@ def fill_labels[M: torch.nn.Module](model: M) -> M:
     return model
 
 
+@contextmanager
+def random_checkpoint(cfg: CfgNode) -> Iterator[Path]:
+    with tempfile.TemporaryDirectory() as folder:
+        save_checkpoint(path := Path(folder, "model.pth"), fill_labels(build_model(cfg)), cfg)
+        yield path
+
+
 class Inference:
     """An array in, a graph out."""
 
     def __init__(self, file: str, device: str, options: list[str], resize: bool = False) -> None:
         cfg = config(file, device, options + ([] if resize else ["INPUT.MIN_SIZE_TEST", "0"]))
-        with tempfile.TemporaryDirectory() as folder:
-            save_checkpoint(Path(folder, "model.pth"), fill_labels(build_model(cfg)), cfg)
-            self.predictor = Predictor(Path(folder, "model.pth"), device, top_k=None, threshold=0)
+        with random_checkpoint(cfg) as path:
+            self.predictor = Predictor(path, device, top_k=None, threshold=0)
         self.precision, model = precision(cfg.TEST.AMP, device), self.predictor.model
         finish = model.postprocess
         model.postprocess = lambda found, index, frame: finish(workload.plant(found, frame.resized), index, frame)

@@ -16,6 +16,7 @@ from ..errors import PsgError, exit_on_mistake
 from ..precision import has_bf16
 from . import files, heads, photos, workload
 from .baseline import Baseline
+from .completing import Completing
 from .models import Inference, Training
 from .timing import Row, Side, compare
 
@@ -65,6 +66,12 @@ def companions(args: argparse.Namespace, scratch: Path) -> Iterator[Row]:
     yield from compare(layers, {f"{heads.CALLS} calls": [None] * (1 + args.repeats)})
 
 
+def completion(args: argparse.Namespace, scratch: Path) -> Iterator[Row]:
+    sides = {file: partial(Completing, file, args.device) for file in ("sgt_expansion.yaml", "small/expansion.yaml")}
+    graphs = (5, 5), (20, 20), (20, 60), (100, 100)
+    return compare(sides, {f"{n} nodes, {e} edges": [(n, e)] * (1 + args.repeats) for n, e in graphs})
+
+
 def scoring(args: argparse.Namespace, scratch: Path) -> Iterator[Row]:
     if not args.predictions or not args.predictions.is_file():
         raise PsgError("the scoring suite needs --predictions, a graphs.jsonl for images of --data")
@@ -104,7 +111,7 @@ def startup(args: argparse.Namespace, scratch: Path) -> Iterator[Row]:
     return (row | {"peak_mb": None} for row in compare(sides, {"start-up": [None] * (1 + args.repeats)}))
 
 
-WITHOUT_DATA = (inference, training, companions, startup)
+WITHOUT_DATA = (inference, training, companions, completion, startup)
 SUITES = {suite.__name__: suite for suite in (*WITHOUT_DATA, scoring, loader, annotations, predict, pictures)}
 
 

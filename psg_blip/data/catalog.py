@@ -100,9 +100,9 @@ def dataset_vocabulary(name: str) -> Vocabulary:
     return _metadata(name).vocabulary
 
 
-def load_dataset(name: str) -> Split:
+def load_dataset(name: str, first_images: int = 0) -> Split:
     metadata = _metadata(name)
-    return load_split(metadata.annotation_file, metadata.image_root, metadata.split)
+    return load_split(metadata.annotation_file, metadata.image_root, metadata.split, first_images)
 
 
 def model_vocabulary(cfg: CfgNode) -> Vocabulary:

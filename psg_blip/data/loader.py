@@ -5,7 +5,7 @@ import os
 import signal
 import sys
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import lru_cache, partial
 
 import cv2
@@ -17,7 +17,6 @@ from detectron2.utils import comm
 from torch.utils.data import DataLoader, Dataset
 
 from ..errors import PsgError
-from .mapper import InferenceMapper, TrainingMapper
 from .records import Record
 
 
@@ -48,7 +47,8 @@ def _end_with(parent: int) -> None:
 class Samples(Dataset):
     """Mapped records. In training, sample k is the k-th of an endless run, and a function of k and the seed alone."""
 
-    def __init__(self, records: list[Record], mapper: InferenceMapper | TrainingMapper, seed: int = 0) -> None:
+    def __init__(self, records: list[Record], mapper: Callable[..., Record], seed: int | None = None) -> None:
+        """Only training has a `seed`, and its mapper is also given a generator."""
         # Serialised into one array, which forked workers share instead of copying.
         self.records = DatasetFromList(records, copy=False)
         self.mapper = mapper
@@ -56,7 +56,7 @@ class Samples(Dataset):
 
     def __getitem__(self, k: int) -> Record | PsgError:
         try:
-            if not isinstance(self.mapper, TrainingMapper):
+            if self.seed is None:
                 return self.mapper(self.records[k])
             epoch, position = divmod(k, len(self.records))
             record = self.records[_shuffled(len(self.records), self.seed, epoch)[position]]
@@ -93,14 +93,14 @@ class Batches:
             yield batch
 
 
-def training_batches(cfg: CfgNode, records: list[Record], steps: range) -> Batches:
+def training_batches(cfg: CfgNode, records: list[Record], steps: range, mapper: Callable[..., Record]) -> Batches:
     """This process's share of each step's batch."""
     size, rank, world = cfg.SOLVER.IMS_PER_BATCH, comm.get_rank(), comm.get_world_size()
     batches = [range(step * size + rank, (step + 1) * size, world) for step in steps]
-    return Batches(cfg, Samples(records, TrainingMapper(cfg), cfg.SEED), batches)
+    return Batches(cfg, Samples(records, mapper, cfg.SEED), batches)
 
 
-def inference_batches(cfg: CfgNode, records: list[Record]) -> Batches:
+def inference_batches(cfg: CfgNode, records: list[Record], mapper: Callable[[Record], Record]) -> Batches:
     """This process's run of the records, one at a time. It may be empty."""
     share = np.array_split(np.arange(len(records)), comm.get_world_size())[comm.get_rank()]
-    return Batches(cfg, Samples(records, InferenceMapper(cfg)), [range(i, i + 1) for i in share])
+    return Batches(cfg, Samples(records, mapper), [range(i, i + 1) for i in share])

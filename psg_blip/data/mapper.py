@@ -18,8 +18,20 @@ from .images import fitted_size, resize_id_map, resize_photo
 from .records import Record, record_id_map, record_photo, true_graph
 
 
-def _tensor(photo: np.ndarray) -> torch.Tensor:
+def as_tensor(photo: np.ndarray) -> torch.Tensor:
     return torch.from_numpy(np.ascontiguousarray(photo)).permute(2, 0, 1)
+
+
+def handed_predicates(vocabulary: Vocabulary) -> set[int]:
+    """A mirror would falsify these, so an image that has one is never flipped."""
+    words = [re.split("[^a-z]+", name.lower()) for name in vocabulary.predicates]
+    return {index for index, name in enumerate(words) if "left" in name or "right" in name}
+
+
+def flips(cfg: CfgNode) -> bool:
+    if cfg.INPUT.RANDOM_FLIP not in ("horizontal", "none"):
+        raise PsgError(f"INPUT.RANDOM_FLIP must be 'horizontal' or 'none', not {cfg.INPUT.RANDOM_FLIP!r}")
+    return cfg.INPUT.RANDOM_FLIP == "horizontal"
 
 
 class InferenceMapper:
@@ -48,7 +60,7 @@ class InferenceMapper:
     def prepare(self, photo: np.ndarray) -> Record:
         """From (H, W, 3) uint8 RGB. A short side of 0 keeps the size, as in detectron2."""
         size = fitted_size(photo.shape, self.short_side or min(photo.shape[:2]), self.long_limit)
-        return {"image": _tensor(resize_photo(photo, size)), "height": photo.shape[0], "width": photo.shape[1]}
+        return {"image": as_tensor(resize_photo(photo, size)), "height": photo.shape[0], "width": photo.shape[1]}
 
 
 class TrainingMapper:
@@ -70,20 +82,16 @@ class TrainingMapper:
     ) -> None:
         self.vocabulary, self.short_sides, self.long_limit, self.flip = vocabulary, short_sides, long_limit, flip
         self.crop_short_sides, self.crop_range = crop_short_sides, crop_range
-        # A mirror would falsify these predicates, so an image that has one is never flipped.
-        words = [re.split("[^a-z]+", name.lower()) for name in vocabulary.predicates]
-        self.handed = {index for index, name in enumerate(words) if "left" in name or "right" in name}
+        self.handed = handed_predicates(vocabulary)
 
     @classmethod
     def from_config(cls, cfg: CfgNode) -> dict[str, Any]:
-        if cfg.INPUT.RANDOM_FLIP not in ("horizontal", "none"):
-            raise PsgError(f"INPUT.RANDOM_FLIP must be 'horizontal' or 'none', not {cfg.INPUT.RANDOM_FLIP!r}")
         sides = cfg.INPUT.MIN_SIZE_TRAIN
         return {
             "vocabulary": model_vocabulary(cfg),
             "short_sides": range(sides[0], sides[-1] + 1) if cfg.INPUT.MIN_SIZE_TRAIN_SAMPLING == "range" else sides,
             "long_limit": cfg.INPUT.MAX_SIZE_TRAIN,
-            "flip": cfg.INPUT.RANDOM_FLIP == "horizontal",
+            "flip": flips(cfg),
             "crop_short_sides": cfg.INPUT.CROP.SHORT_SIDES if cfg.INPUT.CROP.ENABLED else (),
             "crop_range": cfg.INPUT.CROP.SIDE_RANGE,
         }
@@ -105,7 +113,7 @@ class TrainingMapper:
         graph = true_graph(record, self.vocabulary, masks).select_nodes(np.isin(masks.ids, masks.painted_ids()))
         return {
             **{key: record[key] for key in ("image_id", "file_name", "height", "width")},
-            "image": _tensor(photo),
+            "image": as_tensor(photo),
             "graph": graph.select_edges(rng.permutation(len(graph.edges))).one_edge_per_pair(),
             "predicates": np.unique(graph.edges[:, 2]),
             "seed": int(rng.integers(2**31)),

@@ -28,11 +28,11 @@ class Split:
 
 
 @no_collection()
-def load_split(annotation_file: str | Path, image_root: str | Path, split: str) -> Split:
-    """The "train" or "test" part of an annotation file."""
+def load_split(annotation_file: str | Path, image_root: str | Path, split: str, first_images: int = 0) -> Split:
+    """The "train" or "test" part of an annotation file; over 0, only its first so many images."""
     file, root = read_annotations(annotation_file), Path(image_root)
     vocabulary = file.vocabulary
-    records = [to_record(image, root, vocabulary) for image in file.used(split)]
+    records = [to_record(image, root, vocabulary) for image in file.used(split)[: first_images or None]]
     if not records:
         raise PsgError(f"{annotation_file} has no {split} image with a relation; test_image_ids lists the test images")
     return Split(vocabulary, records, file.listed(split), root, file.predicate_counts("train"))

@@ -28,6 +28,12 @@ class LabelStatistics:
         """(T, 3): the subject's class, the object's class and the predicate."""
         return self._counts["triplets"]
 
+    def triplet_counts(self) -> np.ndarray:
+        """(C, C, P): how often each of those occurs."""
+        counts = np.zeros((*(len(self.vocabulary.classes),) * 2, len(self.vocabulary.predicates)), np.float32)
+        np.add.at(counts, tuple(self.triplets.T), 1)
+        return counts
+
     @cached_property
     def _counts(self) -> dict[str, np.ndarray]:
         classes, predicates = (

@@ -1,6 +1,7 @@
 """The records that a run trains on and scores."""
 
 import logging
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -13,6 +14,7 @@ from ..data.records import Record, Split, without_classes
 from ..data.scenes import write_scenes
 from ..errors import PsgError
 from ..structures import Vocabulary
+from ..tasks import task_of
 
 logger = logging.getLogger(__name__)
 
@@ -29,7 +31,7 @@ def load_run_data(cfg: CfgNode, training: bool) -> RunData:
     train_names = cfg.DATASETS.TRAIN if training or cfg.DATASETS.VAL_PHOTOS else ()
     names = (*train_names, *cfg.DATASETS.TEST)
     register_named(cfg)
-    splits = {name: load_dataset(name) for name in names}
+    splits = {name: load_dataset(name, cfg.DATASETS.FIRST_IMAGES) for name in names}
     data = RunData(splits[names[0]].vocabulary, test={name: splits[name] for name in cfg.DATASETS.TEST})
     if unknown := set(cfg.DATASETS.HELD_OUT_CLASSES) - set(data.vocabulary.classes):
         raise PsgError(f"DATASETS.HELD_OUT_CLASSES: {names[0]} has no class {unknown.pop()!r}")
@@ -37,7 +39,7 @@ def load_run_data(cfg: CfgNode, training: bool) -> RunData:
     for name, split in splits.items():
         if difference := split.vocabulary.difference(data.vocabulary):
             raise PsgError(f"{name} and {names[0]} have different vocabularies: {difference}")
-        split.records, split.held_out = split.records[: cfg.DATASETS.FIRST_IMAGES or None], held_out
+        split.held_out = held_out
         logger.info(f"{name}: using {len(split.records)} images with relations, of {len(split.listed)} listed")
     for name in train_names:
         records, validation = cut_validation(splits[name], cfg.DATASETS.VAL_PHOTOS)
@@ -49,14 +51,14 @@ def load_run_data(cfg: CfgNode, training: bool) -> RunData:
         if not data.training:
             raise PsgError("DATASETS.HELD_OUT_CLASSES leaves no relation to train on")
     for records in (data.training, *(split.records for split in (data.validation | data.test).values())):
-        _check_files(records)
+        _check_files(records, task_of(cfg).files)
     return data
 
 
-def _check_files(records: list[Record]) -> None:
+def _check_files(records: list[Record], keys: Sequence[str]) -> None:
     """A missing file should stop a run now, and not hours in."""
     for record in records:
-        for key in ("file_name", "pan_seg_file_name"):
+        for key in keys:
             if not Path(record[key]).is_file():
                 raise PsgError(
                     f"no file at {Path(record[key]).absolute()}, the {key} of image_id {record['image_id']!r}"

@@ -42,7 +42,8 @@ def start(args: argparse.Namespace) -> None:
 def run(cfg: CfgNode, args: argparse.Namespace) -> None:
     """What each process does."""
     for name in ("detectron2", "psg_blip"):
-        setup_logger(cfg.OUTPUT_DIR, comm.get_rank(), name=name, abbrev_name=name)
+        logging.getLogger(name).handlers.clear()  # an earlier run's
+        setup_logger.__wrapped__(cfg.OUTPUT_DIR, comm.get_rank(), name=name, abbrev_name=name)
     data = load_run_data(cfg, training=not args.eval_only)
     set_vocabulary(cfg, data.vocabulary)
 

@@ -15,12 +15,9 @@ from detectron2.evaluation.testing import flatten_results_dict
 from ..checkpoint import Weights
 from ..config import CONFIGS, MASK2FORMER_URL, add_psg_config, check_model_names
 from ..errors import PsgError
-from ..evaluation.recall import KS
-from ..evaluation.scorer import PROTOCOLS
-from ..modes import TAGGED, scored_mode
+from ..tasks import task_of
 from .output import last_checkpoint
 
-RECALLS = [f"{protocol}/{mean}R@{k}" for protocol in PROTOCOLS for mean in ("", "m") for k in KS]
 EXAMPLES = """examples:
   %(prog)s --num-gpus 8
   %(prog)s --num-gpus 2 --config-file configs/demo.yaml MODEL.DEVICE cpu
@@ -93,7 +90,7 @@ def configure(args: argparse.Namespace) -> CfgNode:
     else:
         _check_training(cfg, args)
     check_model_names(cfg)
-    scored_mode(cfg)
+    task_of(cfg)
     if cfg.MODEL.DEVICE == "auto":
         cfg.MODEL.DEVICE = "cuda" if torch.cuda.is_available() or args.num_gpus > 1 else "cpu"
     if not re.fullmatch(r"cpu|cuda(:\d+)?", cfg.MODEL.DEVICE) or (":" in cfg.MODEL.DEVICE and args.num_gpus > 1):
@@ -133,9 +130,7 @@ def _check_training(cfg: CfgNode, args: argparse.Namespace) -> None:
         )
     if not cfg.DATASETS.TRAIN:
         raise PsgError("there is nothing to train on: DATASETS.TRAIN is empty")
-    mode = scored_mode(cfg)
-    measures = ["tags/mAP"] if mode in TAGGED else RECALLS + ["panoptic/PQ"] * (mode == "sgdet")
-    if cfg.TEST.BEST_BY not in measures:
+    if cfg.TEST.BEST_BY not in (measures := task_of(cfg).measures):
         raise PsgError(f"for this model, TEST.BEST_BY must be one of {', '.join(measures)}")
     if cfg.MODEL.META_ARCHITECTURE == "Mask2FormerCRF" and cfg.MODEL.CRF.FREEZE_SEGMENTER and not cfg.MODEL.WEIGHTS:
         raise PsgError("MODEL.CRF.FREEZE_SEGMENTER needs a trained Mask2Former as MODEL.WEIGHTS")

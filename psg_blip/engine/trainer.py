@@ -18,8 +18,9 @@ from torch.nn.parallel import DistributedDataParallel
 from ..data.loader import training_batches
 from ..data.records import Record
 from ..errors import PsgError
-from ..modeling.model import Model
+from ..modeling.trainable import Trainable
 from ..precision import mixed_precision
+from ..tasks import task_of
 from .solver import Schedule, build_optimizer
 from .stopping import on_sigterm
 
@@ -29,7 +30,9 @@ MOST_SKIPS_IN_A_ROW = 10
 
 
 class Trainer(TrainerBase):
-    def __init__(self, cfg: CfgNode, model: Model, records: list[Record], state: dict[str, Any] | None = None) -> None:
+    def __init__(
+        self, cfg: CfgNode, model: Trainable, records: list[Record], state: dict[str, Any] | None = None
+    ) -> None:
         """`state` is a checkpoint's."""
         super().__init__()
         self.cfg, self.model = cfg, model.train()
@@ -43,7 +46,7 @@ class Trainer(TrainerBase):
         self.skipped, self.skipped_in_a_row = (state.get(key, 0) if state else 0 for key in ("skipped", "in_a_row"))
         if state:
             self.optimizer.load_state_dict(state["optimizer"])
-        self.batches = iter(training_batches(cfg, records, self.steps))
+        self.batches = iter(training_batches(cfg, records, self.steps, task_of(cfg).training_mapper(cfg)))
 
     def run(self, keeper: hooks.HookBase) -> None:
         if not self.steps:

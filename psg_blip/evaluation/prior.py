@@ -15,9 +15,8 @@ class FrequencyPrior:
     """
 
     def __init__(self, records: list[Record], vocabulary: Vocabulary) -> None:
-        statistics, classes = LabelStatistics(records, vocabulary), len(vocabulary.classes)
-        triplets, present = np.zeros((classes, classes, len(vocabulary.predicates))), statistics.in_images("classes")
-        np.add.at(triplets, tuple(statistics.triplets.T), 1)
+        statistics = LabelStatistics(records, vocabulary)
+        triplets, present = statistics.triplet_counts(), statistics.in_images("classes")
         pairs = present.T.astype(float) @ present - np.diag(present.sum(0, float))
         self.predicates, self.rates = triplets.argmax(-1), triplets.max(-1) / np.maximum(pairs, 1)
 

@@ -44,6 +44,9 @@ class PanopticBranch(nn.Module):
 
 @META_ARCH_REGISTRY.register()
 class CATQ(MaskModel):
+    class_heads = (*MaskModel.class_heads, "panoptic.decoder.class_head.")
+    predicate_heads = ("predicate_head.2.", "visual_decoder.predicate_head.", "criterion.")
+
     @configurable
     def __init__(
         self,

@@ -10,7 +10,7 @@ from torch import Tensor
 
 from ..data.records import Record
 from ..errors import PsgError
-from ..modes import GIVEN_MASKS, own_mode
+from ..modes import own_mode
 from ..structures import SceneGraph
 from .counts import StepCounts
 from .crf_head import CrfHead
@@ -37,10 +37,13 @@ def _on_given_masks(head: CrfHead, maps: Sequence[Tensor], batch: list[Record]) 
 class CRF(Model):
     """In inference each input has "masks", an IdMap or disjoint RunLengths; and, for PredCls, their "labels"."""
 
+    class_heads = ("crf.energy.unary.2.",)
+    predicate_heads = ("crf.energy.predicates.", "crf.loss.")
+
     @configurable
     def __init__(self, *, crf: CrfHead, **parts: Any) -> None:
         super().__init__(**parts)
-        self.crf, self.modes = crf, GIVEN_MASKS if crf.energy.unary else ("predcls",)
+        self.crf = crf
 
     @classmethod
     def from_config(cls, cfg: CfgNode) -> dict[str, Any]:
@@ -67,7 +70,8 @@ class CRF(Model):
 class Mask2FormerCRF(Mask2Former):
     """The CRF learns from the true masks, and runs on the segmenter's, or on given ones as `CRF` does."""
 
-    modes = ("sgdet", *GIVEN_MASKS)
+    class_heads = Mask2Former.class_heads + CRF.class_heads
+    predicate_heads = CRF.predicate_heads
 
     @configurable
     def __init__(self, *, crf: CrfHead, frozen: bool, **parts: Any) -> None:

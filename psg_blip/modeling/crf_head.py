@@ -18,11 +18,11 @@ from ..errors import PsgError
 from ..masks import IdMap, RunLengths
 from ..structures import SceneGraph, Vocabulary
 from .counts import StepCounts
-from .model import require_finite
 from .multilinear import MultilinearEnergy
 from .ops import send
 from .predicate_loss import Softmax, build_predicate_loss
 from .regions import Regions, pool_regions
+from .trainable import require_finite
 
 
 class CrfHead(nn.Module):

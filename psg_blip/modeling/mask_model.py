@@ -15,14 +15,17 @@ from ..structures import SceneGraph
 from .counts import StepCounts
 from .criterion import Criterion
 from .decoder import MaskedDecoder
-from .model import Model, photo_size, require_finite
+from .model import Model, photo_size
 from .panoptic import Frame
 from .pixel_decoder import PixelDecoder
 from .predicate_loss import Softmax
 from .targets import Predictions
+from .trainable import require_finite
 
 
 class MaskModel(Model):
+    class_heads: tuple[str, ...] = ("decoder.class_head.",)
+
     def __init__(
         self, *, pixel_decoder: PixelDecoder, decoder: MaskedDecoder, criterion: Criterion, **parts: Any
     ) -> None:

@@ -16,18 +16,21 @@ from ..modes import TAGGED, own_mode
 from ..structures import SceneGraph
 from .counts import StepCounts
 from .label_graph import label_classifier
-from .model import Model, photo_size, require_finite
+from .model import Model, photo_size
 from .ops import send
+from .trainable import require_finite
 
 
 @META_ARCH_REGISTRY.register()
 class MLGCN(Model):
     """Its graphs have tags, and no nodes."""
 
+    class_heads, predicate_heads = ("tags.classes.",), ("tags.predicates.",)
+
     @configurable
     def __init__(self, *, mode: str, classifier: nn.Module, **parts: Any) -> None:
         super().__init__(**parts)
-        self.modes, self.kind = (mode,), TAGGED[mode]
+        self.mode, self.kind = mode, TAGGED[mode]
         self.names = getattr(self.vocabulary, self.kind)
         self.tags = nn.ModuleDict({self.kind: classifier})
         self.prior = nn.Buffer(torch.zeros(len(self.names)))  # each tag's log-odds in training
@@ -63,7 +66,7 @@ class MLGCN(Model):
         outputs = []
         for sample, scores in zip(batch, logits.double().sigmoid().tolist(), strict=True):
             graph = SceneGraph(self.vocabulary, np.zeros(0), RunLengths([], photo_size(sample)), np.zeros(0))
-            graph.mode = self.modes[0]
+            graph.mode = self.mode
             for label in np.argsort(np.negative(scores), kind="stable"):
                 graph.tags.setdefault(self.names[label], scores[label])
             outputs.append({"graph": graph})

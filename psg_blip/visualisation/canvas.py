@@ -10,7 +10,7 @@ from PIL import Image, ImageDraw, ImageFont
 from ..data.catalog import distinct_colour
 
 Colour = tuple[int, ...]
-INK, GREY, WHITE = (25, 25, 30), (120, 122, 130), (255, 255, 255)
+INK, GREY, ORANGE, WHITE = (25, 25, 30), (120, 122, 130), (235, 120, 20), (255, 255, 255)
 TEXT, RADIUS, LONGEST_TEXT = 17, 15, 28
 
 
@@ -65,12 +65,12 @@ class Canvas:
     def line(self, points: np.ndarray, colour: Colour, width: int) -> None:
         cv2.polylines(self.pixels, [np.rint(16 * points).astype(np.int32)], False, colour, width, cv2.LINE_AA, 4)
 
-    def arrow(self, points: np.ndarray) -> None:
+    def arrow(self, points: np.ndarray, colour: Colour) -> None:
         along = (points[-1] - points[-2]) / max(np.hypot(*(points[-1] - points[-2])), 1e-6)
         base, across = points[-1] - 14 * along, 5.5 * along[::-1] * (1, -1)
-        self.line(np.vstack([points[np.hypot(*(points - points[-1]).T) > 14], base]), GREY, 2)
+        self.line(np.vstack([points[np.hypot(*(points - points[-1]).T) > 14], base]), colour, 2)
         head = np.rint(16 * np.array([points[-1], base + across, base - across])).astype(np.int32)
-        cv2.fillConvexPoly(self.pixels, head, GREY, cv2.LINE_AA, 4)
+        cv2.fillConvexPoly(self.pixels, head, colour, cv2.LINE_AA, 4)
 
     def _pill(self, centre: np.ndarray, width: float, height: float, colour: Colour) -> None:
         reach = (max(width - height, 0) / 2, 0)

@@ -2,6 +2,7 @@
 
 import base64
 import re
+from dataclasses import replace
 from html import escape
 from pathlib import Path
 from urllib.parse import quote
@@ -43,13 +44,15 @@ def _section(title: str, picture: str, graph: SceneGraph) -> str:
         + (f" <small>{score:.2f}</small></li>" if scored else "</li>")
         for (s, o, p), score in zip(graph.edges.tolist(), graph.edge_scores, strict=True)
     )
+    suggested = str(replace(graph.select_edges(slice(0)), tags={})).splitlines()
+    more = (f'<li tabindex="0"><span>{escape(line)}</span></li>' for line in suggested)
     nodes = (f'<li tabindex="0" data-nodes="{node}"><span>{chip}</span></li>' for node, chip in enumerate(chips))
     tags = (f'<li tabindex="0"><span>{escape(n)}</span> <small>{s:.2f}</small></li>' for n, s in graph.tags.items())
     return (
         f'<section><h2><a href="{quote(picture)}">{escape(title)}</a></h2>'
         f'<svg viewBox="0 0 {ids.shape[1]} {ids.shape[0]}">'
         f'<image href="data:image/jpeg;base64,{base64.b64encode(jpeg).decode()}"/>{"".join(masks)}</svg>'
-        f"<div><ol>{''.join([*triplets, *tags])}</ol><ul>{''.join(nodes)}</ul></div></section>\n"
+        f"<div><ol>{''.join([*triplets, *tags, *more])}</ol><ul>{''.join(nodes)}</ul></div></section>\n"
     )
 
 

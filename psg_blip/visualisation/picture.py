@@ -8,7 +8,7 @@ import numpy as np
 from ..data.images import PREVIEW_SIDE
 from ..structures import SceneGraph
 from . import segments
-from .canvas import INK, RADIUS, WHITE, Canvas, chip_size, shortened, text_size
+from .canvas import GREY, INK, ORANGE, RADIUS, WHITE, Canvas, chip_size, shortened, text_size
 from .layout import Layout, lay_out
 
 MOST_EDGES, MARGIN, LEAST_HEIGHT = 30, 20, 120
@@ -19,14 +19,23 @@ def draw_picture(graph: SceneGraph) -> np.ndarray:
     return compose(graph).finish()
 
 
+def shown_names(graph: SceneGraph) -> list[str]:
+    """Its nodes', and then its suggested nodes', which end in a question mark."""
+    names = graph.joined(graph.suggestions).node_names()
+    return [shortened(name) + "?" * (node >= len(graph.labels)) for node, name in enumerate(names)]
+
+
 def compose(graph: SceneGraph) -> Canvas:
     """The nodes that none of the first MOST_EDGES edges joins are listed under the photo."""
     photo, ids = segments.preview(graph)
-    names, anchors = list(map(shortened, graph.node_names())), segments.anchors(ids, len(graph.labels))
-    distinct = list(dict.fromkeys(map(tuple, graph.edges.tolist())))
-    edges = np.array(distinct[:MOST_EDGES], int).reshape(-1, 3)
+    anchors = segments.anchors(ids, len(names := shown_names(graph)))
+    suggested = [(*edge, 1) for edge in graph.suggestions.edges.tolist()] if graph.suggestions else []
+    distinct = list(dict.fromkeys(suggested + [(*edge, 0) for edge in graph.edges.tolist()]))
+    edges = np.array(distinct[:MOST_EDGES], int).reshape(-1, 4)  # the last column marks a suggestion
     linked, pairs = np.unique(edges[:, :2], return_inverse=True)
-    words = [shortened(graph.vocabulary.predicates[predicate]) for predicate in edges[:, 2]]
+    words = [
+        shortened(graph.vocabulary.predicates[predicate]) + "?" * marked for predicate, marked in edges[:, 2:].tolist()
+    ]
     layout = Layout(np.zeros((0, 2)), [], np.zeros((0, 2)), np.array([150, 30]))
     tags = [f"{shortened(name)}  {score:.2f}" for name, score in graph.tags.items()][:MOST_EDGES]
     if tags and not words:
@@ -49,9 +58,9 @@ def compose(graph: SceneGraph) -> Canvas:
 
     canvas.pixels[MARGIN:, MARGIN:][: ids.shape[0], : ids.shape[1]] = segments.tinted(photo, ids) if names else photo
     areas = np.bincount(ids.ravel(), minlength=len(names) + 1)[1:]
-    _draw_tags(canvas, anchors + MARGIN, segments.tag_places(anchors, areas, tuple(frame[::-1])) + MARGIN)
-    for arrow in layout.arrows:
-        canvas.arrow(arrow + corner)
+    draw_tags(canvas, anchors + MARGIN, segments.tag_places(anchors, areas, tuple(frame[::-1])) + MARGIN)
+    for arrow, marked in zip(layout.arrows, edges[:, 3], strict=True):
+        canvas.arrow(arrow + corner, ORANGE if marked else GREY)
     for node, centre in zip([*linked, *others], [*(layout.nodes + corner), *listed], strict=True):
         canvas.chip(centre, node, names[node])
     for word, centre in zip(words, layout.labels + corner, strict=True):
@@ -61,7 +70,7 @@ def compose(graph: SceneGraph) -> Canvas:
     return canvas
 
 
-def _draw_tags(canvas: Canvas, anchors: np.ndarray, places: np.ndarray) -> None:
+def draw_tags(canvas: Canvas, anchors: np.ndarray, places: np.ndarray) -> None:
     for anchor, place in zip(anchors, places, strict=True):
         if np.hypot(*(anchor - place)) > RADIUS / 2:
             for colour, width in ((WHITE, 3), (INK, 1)):

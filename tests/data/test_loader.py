@@ -3,12 +3,13 @@ from multiprocessing import active_children
 from pathlib import Path
 
 from psg_blip.data.loader import training_batches
+from psg_blip.data.mapper import TrainingMapper
 from tests.helpers import config
 
 
 def private_memory_of_a_worker(records, vocabulary):
     cfg, others = config("DATALOADER.NUM_WORKERS", 1, vocabulary=vocabulary), set(active_children())
-    batches = iter(training_batches(cfg, records, range(100)))
+    batches = iter(training_batches(cfg, records, range(100), TrainingMapper(cfg)))
     for _ in range(40):
         next(batches)
     (worker,) = set(active_children()) - others

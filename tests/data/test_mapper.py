@@ -64,7 +64,8 @@ def test_inference_input_equals_detectron2s_resize(coco200):
 def test_each_epoch_shows_each_image_once_whatever_the_workers_and_the_first_step(split):
     def run(workers, steps):
         cfg = config("DATALOADER.NUM_WORKERS", workers, "SOLVER.IMS_PER_BATCH", 4, vocabulary=split.vocabulary)
-        return [(s["image_id"], s["seed"]) for batch in training_batches(cfg, split.records, steps) for s in batch]
+        batches = training_batches(cfg, split.records, steps, TrainingMapper(cfg))
+        return [(s["image_id"], s["seed"]) for batch in batches for s in batch]
 
     whole = run(0, range(4))
     first, second = [name for name, _ in whole[:8]], [name for name, _ in whole[8:]]

@@ -14,6 +14,7 @@ from detectron2.utils.events import EventStorage
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
+from psg_blip.config import check_model_names
 from psg_blip.engine.trainer import Trainer
 from tests.helpers import config, python
 
@@ -21,12 +22,13 @@ aten = torch.ops.aten
 RESNET = "MODEL.BACKBONE.NAME build_resnet_backbone MODEL.RESNETS.RES2_OUT_CHANNELS 8 MODEL.RESNETS.WIDTH_PER_GROUP 2"
 EVERYTHING = f"{RESNET} MODEL.LOSS.SEESAW.ENABLED True MODEL.LOSS.UNCERTAIN_SHARE 0.75 SOLVER.AMP.ENABLED True"
 EVERYTHING += " MODEL.LABELS.VECTORS one-hot"
+STAGES = ("small/expansion.yaml", "small/layout.yaml", "small/image.yaml")
 
 
 def step(split, mode, *options):
-    cfg = config(
-        *EVERYTHING.split(), "SOLVER.IMS_PER_BATCH", 1, "SOLVER.MAX_ITER", 2, *options, vocabulary=split.vocabulary
-    )
+    file, *options = options if options and options[0].endswith(".yaml") else ("demo.yaml", *options)
+    options = *EVERYTHING.split(), "SOLVER.IMS_PER_BATCH", 1, "SOLVER.MAX_ITER", 2, *options
+    check_model_names(cfg := config(*options, file=file, vocabulary=split.vocabulary))
     model = build_model(cfg)
     model.read_labels(split.records)
     model.to(mode.device)
@@ -64,6 +66,7 @@ WAITS = {
     "MODEL.CATQ.GROUNDED True MODEL.GCN.ENABLED True": 3,
     "MODEL.META_ARCHITECTURE CRF": 1,
     "MODEL.META_ARCHITECTURE MLGCN": 1,
+    **dict.fromkeys(STAGES, 1),
 }
 
 
@@ -108,6 +111,7 @@ PUBLIC_NAMES = {
     "softmax_backward_data": "softmax",
     "to_copy": "to",
     "unsafe_view": "view",
+    "upsample_nearest2d": "upsample_nearest",
     "upsample_bilinear2d": "upsample_bilinear",
 }
 
@@ -118,6 +122,8 @@ def test_each_operation_has_a_cuda_kernel_in_its_precision(split, monkeypatch):
     step(split, used := Operations(), "MODEL.CATQ.GROUNDED", True, "MODEL.GCN.ENABLED", True)
     for name in ("Mask2FormerCRF", "MLGCN"):
         step(split, used, "MODEL.META_ARCHITECTURE", name)
+    for file in STAGES:
+        step(split, used, file)
     text = Path(torchgen.__file__).with_name("packaged").joinpath("ATen/native/native_functions.yaml").read_text()
     functions = {entry["func"].split("(")[0]: entry for entry in yaml.load(text, yaml.CSafeLoader)}
 

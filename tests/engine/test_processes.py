@@ -12,6 +12,7 @@ import yaml
 
 from psg_blip.config import CONFIGS
 from psg_blip.data.loader import training_batches
+from psg_blip.data.mapper import TrainingMapper
 from psg_blip.data.records import load_split
 from tests.helpers import config, samples, stored, train_net
 
@@ -124,7 +125,7 @@ def test_two_processes_train_over_30_sizes_with_no_compiler(scenes, tmp_path):
     cfg = config(
         *options, vocabulary=(split := load_split(scenes / "psg/psg.json", scenes / "coco", "train")).vocabulary
     )
-    batches = training_batches(cfg, split.records, range(15))
+    batches = training_batches(cfg, split.records, range(15), TrainingMapper(cfg))
     assert len({sample["image"].shape for batch in batches for sample in batch}) >= 30
     train_net(scenes, tmp_path, ["--num-gpus", 2], [*options, "SOLVER.AMP.ENABLED", True], PATH="", CXX="missing")
     assert stored(tmp_path / "model_final.pth")["trainer"]["skipped"] == 0

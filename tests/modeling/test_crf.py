@@ -113,7 +113,10 @@ def test_a_frozen_segmenter_trains_only_the_crf(split):
 
 def test_a_segmenter_with_the_crf_takes_masks_too(split):
     cfg, model = labelled_model(split, "MODEL.META_ARCHITECTURE", "Mask2FormerCRF")
-    batch = [InferenceMapper(short_side=64, long_limit=99, mode=mode)(split.records[0]) for mode in model.modes]
+    batch = [
+        InferenceMapper(short_side=64, long_limit=99, mode=mode)(split.records[0])
+        for mode in ("sgdet", "sgcls", "predcls")
+    ]
     assert [output["graph"].mode for output in model.eval()(batch)] == ["sgdet", "sgcls", "predcls"]
 
 

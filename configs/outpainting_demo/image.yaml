@@ -1,0 +1,5 @@
+_BASE_: ../small/image.yaml
+DATASETS:
+  TRAIN: [demo_train]
+  TEST: [demo_test]
+OUTPUT_DIR: output/outpainting_demo/image

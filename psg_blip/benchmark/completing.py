@@ -1,0 +1,28 @@
+"""The Scene Graph Transformer's expansion stage through Completer, with random weights and made-up graphs."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from ..sgt import Completer
+from ..sgt.questions import no_masks
+from ..structures import SceneGraph
+from . import workload
+from .models import config, random_checkpoint
+
+
+class Completing:
+    """All that `psg-blip complete` asks of a graph: five relations, an object, and each edge's probability."""
+
+    precision = "fp32"
+
+    def __init__(self, file: str, device: str) -> None:
+        with random_checkpoint(config(file, device, [])) as path:
+            self.completer = Completer(path, device)
+
+    def prepare(self, size: tuple[int, int]) -> Callable[[], object]:
+        (nodes, edges), words, rng = size, workload.VOCABULARY, np.random.default_rng(0)
+        pairs = rng.permutation(np.argwhere(~np.eye(nodes, dtype=bool)))[:edges]
+        rows = np.column_stack([pairs, rng.integers(len(words.predicates), size=edges)])
+        graph = SceneGraph(words, rng.integers(len(words.classes), size=nodes), no_masks(nodes), rows)
+        return lambda: (self.completer(graph), self.completer.predicate_probabilities(graph))

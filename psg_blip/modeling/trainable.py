@@ -1,0 +1,86 @@
+"""What the trainer needs of any model, and detectron2's calling convention."""
+
+from abc import ABC, abstractmethod
+from collections import defaultdict
+from collections.abc import Hashable, Iterable
+
+import torch
+from torch import Tensor, nn
+
+from ..data.records import Record
+from ..data.statistics import LabelStatistics
+from ..errors import PsgError
+from ..structures import Vocabulary
+from .counts import StepCounts
+from .label_table import LabelTable
+from .predicate_loss import Softmax
+
+
+class Trainable(nn.Module, ABC):
+    slots = 0
+    # How the names begin of the tensors that have a row for each label.
+    class_heads: tuple[str, ...] = ()
+    predicate_heads: tuple[str, ...] = ()
+
+    def __init__(self, vocabulary: Vocabulary) -> None:
+        super().__init__()
+        self.vocabulary = vocabulary
+
+    @property
+    def device(self) -> torch.device:
+        return next(self.parameters()).device
+
+    @property
+    def predicate_loss(self) -> Softmax | None:
+        return None
+
+    def read_labels(self, records: list[Record]) -> None:
+        """Before training: fill the word vectors and label graphs, if the model has any, from the training set."""
+        self.read_statistics(LabelStatistics(records, self.vocabulary))
+
+    def read_statistics(self, statistics: LabelStatistics) -> None:
+        for module in self.modules():
+            if isinstance(module, LabelTable):
+                module.fill(statistics)
+
+    def forward(self, batch: list[Record], counts: StepCounts | None = None) -> dict[str, Tensor] | list[Record]:
+        """In training each input has a "graph", and the losses come back; `counts` is for a step of several calls."""
+        groups = defaultdict(list)
+        for index, sample in enumerate(batch):
+            groups[self.group_of(sample)].append(index)
+        if self.training:
+            counts = counts or self.count(batch)
+            batch = [
+                sample if "seed" in sample else sample | {"seed": int(torch.randint(2**31, ()))} for sample in batch
+            ]
+            losses = [self.losses([batch[i] for i in group], counts) for group in groups.values()]
+            return {name: torch.stack([part[name] for part in losses]).sum() for name in losses[0]}
+        outputs: dict[int, Record] = {}
+        with torch.no_grad():
+            for group in groups.values():
+                outputs.update(zip(group, self.infer([batch[i] for i in group]), strict=True))
+        return [outputs[index] for index in range(len(batch))]
+
+    def count(self, batch: list[Record]) -> StepCounts:
+        """Called once a step, before any of its losses."""
+        counts = StepCounts.of([sample["graph"] for sample in batch], self.slots, self.device)
+        if self.predicate_loss is not None:
+            self.predicate_loss.observe(counts.predicates)
+        return counts
+
+    @abstractmethod
+    def group_of(self, sample: Record) -> Hashable:
+        """The samples of one group go through together."""
+
+    @abstractmethod
+    def losses(self, batch: list[Record], counts: StepCounts) -> dict[str, Tensor]:
+        """One group's part of the step's losses."""
+
+    @abstractmethod
+    def infer(self, batch: list[Record]) -> list[Record]:
+        """One group's outputs."""
+
+
+def require_finite(outputs: Iterable[Tensor]) -> None:
+    if not torch.stack([output.sum().float() for output in outputs]).isfinite().all():
+        raise PsgError("the model's output is not finite, so its weights are damaged")

@@ -1,0 +1,40 @@
+"""`make outpainting-demo`: train a predictor and the three stages on the demo's scenes, and widen an unseen one."""
+
+import json
+from itertools import count
+from pathlib import Path
+
+from ..config import CONFIGS
+from ..data.catalog import load_dataset
+from ..data.records import record_photo
+from ..demo import train_on_cpu
+from ..engine.datasets import register_named
+from ..engine.settings import load_config
+from ..visualisation import encode_png
+from .outpaint import WIDER, outpaint
+from .outpainting import Outpainter
+from .scoring import format_table
+
+STAGES = ("predictor", "expansion", "layout", "image")
+
+
+def run_demo(options: list[str]) -> None:
+    """`options` are KEY VALUE overrides of all four configs. A run that was stopped goes on."""
+    configs = {stage: CONFIGS / "outpainting_demo" / f"{stage}.yaml" for stage in STAGES}
+    cfg = load_config(configs["predictor"], ["OUTPUT_DIR", "output/outpainting_demo", *options])
+    root, name = Path(cfg.OUTPUT_DIR), cfg.DATASETS.TEST[0]
+    for stage, config in configs.items():
+        train_on_cpu(config, [*options, "OUTPUT_DIR", str(root / stage)])
+    for stage in STAGES[1:]:
+        print(
+            f"\n{stage}, on {name}:\n{format_table(json.loads((root / stage / f'metrics_{name}.json').read_text()))}\n"
+        )
+
+    register_named(cfg)
+    scene = record_photo(load_dataset(name).records[0])
+    cut = round(scene.shape[1] * WIDER / (1 + 2 * WIDER))
+    (root / "photo.png").write_bytes(encode_png(scene[:, cut : scene.shape[1] - cut]))
+    outpainter = Outpainter([root / stage / "model_final.pth" for stage in STAGES], "cpu")
+    # A new folder each time, as an earlier one may hold a graph that was edited.
+    output = next(path for n in count(1) if not (path := root / f"result{n}").exists())
+    outpaint(root / "photo.png", outpainter, output, shares={}, objects=2, edited=None)
