@@ -8,13 +8,13 @@ from dataclasses import replace
 from pathlib import Path
 from zipfile import ZIP_DEFLATED, ZipFile
 
-import cv2
 import numpy as np
 import tifffile
 from detectron2.data.datasets.builtin_meta import COCO_CATEGORIES
 from tqdm import tqdm
 
 from .data.annotations import AnnotationFile, read_annotations
+from .data.images import write_id_map
 from .errors import PsgError
 from .files import require_unused
 from .graph_reader import Entry, read_graphs
@@ -36,11 +36,6 @@ def _entries(predictions: Path, file: AnnotationFile | None) -> Iterator[Entry]:
     return iter(tqdm(read_graphs(predictions, file.vocabulary if file else None), "exporting", disable=None))
 
 
-def _write_id_map(path: Path, ids: np.ndarray) -> None:
-    path.parent.mkdir(parents=True, exist_ok=True)
-    cv2.imencode(".png", np.dstack([ids >> 16, ids >> 8, ids]).astype(np.uint8))[1].tofile(path)
-
-
 def _competition(entries: Iterator[Entry], folder: Path, file: AnnotationFile | None) -> None:
     if file is None:
         raise PsgError("the competition lists the test images in the dataset's order, so it needs --annotations")
@@ -50,12 +45,12 @@ def _competition(entries: Iterator[Entry], folder: Path, file: AnnotationFile | 
         if image_id not in listed:
             raise PsgError(f"{place}: image_id {image_id!r} is not among the test images")
         if (number := numbers.get(image_id)) is not None:
-            _write_id_map(folder / f"panseg/{number}.png", graph.masks.run_lengths().paint())
+            write_id_map(folder / f"panseg/{number}.png", graph.masks.run_lengths().paint())
             graphs[number] = graph.labels.tolist(), (graph.edges + (0, 0, 1)).tolist()
     results = []
     for number, image in enumerate(images):
         if number not in graphs:
-            _write_id_map(folder / f"panseg/{number}.png", np.zeros((image.height, image.width), np.int32))
+            write_id_map(folder / f"panseg/{number}.png", np.zeros((image.height, image.width), np.int32))
         labels, relations = graphs.get(number, ([], []))
         if not relations:  # its loader fails on none; a relation on a segment with no pixel can match nothing
             labels, relations = [*labels, 0], [[len(labels), len(labels), 1]]
@@ -109,7 +104,7 @@ def _coco(entries: Iterator[Entry], folder: Path, file: AnnotationFile | None) -
         if image_id in images:  # one COCO photo under two ids
             continue
         (height, width), png = graph.masks.size, f"{stem if isinstance(image_id, int) else len(images)}.png"
-        _write_id_map(folder / "panoptic" / png, graph.masks.run_lengths().paint())
+        write_id_map(folder / "panoptic" / png, graph.masks.run_lengths().paint())
         images[image_id] = {"id": image_id, "file_name": file_name, "height": height, "width": width}
         annotations.append({"image_id": image_id, "file_name": png, "segments_info": _segments(graph, list(ids))})
     categories = [

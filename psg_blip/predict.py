@@ -11,7 +11,6 @@ from tqdm import tqdm
 from .data.given_masks import MaskFile
 from .data.images import find_photos
 from .errors import PsgError
-from .files import require_unused
 from .graph_file import encode_graph
 from .predictor import Predictor
 from .structures import SceneGraph
@@ -34,10 +33,7 @@ def predict_photos(
     predictor: Predictor, photos: list[Path], output: Path, pictures: bool = True, masks: MaskFile | None = None
 ) -> None:
     """Write output/graphs.jsonl and, with `pictures`, a gallery. A broken photo is named and passed over."""
-    require_unused(output)
-    predictor.check_given(masks is not None)
-    if masks:
-        masks.require_distinct(photos)
+    results = predictor.each(photos, masks)
     output.mkdir(parents=True, exist_ok=True)
     with (output / "graphs.jsonl").open("xb") as lines, ThreadPoolExecutor(1) as writer:
         if pictures:
@@ -52,7 +48,7 @@ def predict_photos(
                 gallery.add(name, graph)
 
         writing, broken, bare = writer.submit(lines.flush), 0, 0
-        for path, graph in predictor.each(photos, masks):
+        for path, graph in results:
             if isinstance(graph, PsgError):
                 tqdm.write(f"error: {graph}", sys.stderr)
                 broken += 1

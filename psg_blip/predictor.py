@@ -73,7 +73,7 @@ class Predictor:
 
         It shows progress on a terminal, and reads the next photos while the model runs.
         """
-        masks = self._source(masks)
+        source: MaskFile | None = self._source(masks)
         given = [images] if isinstance(images, Photo) else images
         photos: Iterable[Photo] = (
             photo
@@ -81,8 +81,11 @@ class Predictor:
             for photo in (find_photos(Path(image)) if _is_folder(image) else [image])  # type: ignore[arg-type]
         )
         photos = list(photos) if isinstance(given, list | tuple) else photos
-        if isinstance(masks, MaskFile) and isinstance(photos, list):
-            masks.require_distinct([Path(photo) for photo in photos if isinstance(photo, str | os.PathLike)])
+        if isinstance(source, MaskFile) and isinstance(photos, list):
+            source.require_distinct([Path(photo) for photo in photos if isinstance(photo, str | os.PathLike)])
+        return self._each(photos, source)
+
+    def _each(self, photos: Iterable[Photo], masks: MaskFile | None) -> Iterator[tuple[Photo, SceneGraph | PsgError]]:
         waiting: deque[tuple[Photo, Future[Record]]] = deque()
         with ThreadPoolExecutor(1) as reader:  # one, so that only one photo is ever held at its full size
             for photo in tqdm(photos, "predicting", disable=None):
@@ -94,15 +97,12 @@ class Predictor:
             while waiting:
                 yield self._finish(*waiting.popleft())
 
-    def check_given(self, masks: bool) -> None:
-        """Refuse masks that the model cannot take, or their lack if it needs them."""
-        if masks and not set(self.modes) & set(GIVEN_MASKS):
-            raise PsgError(f"{self.source} holds a {type(self.model).__name__}, and only a CRF takes given masks")
-        if not masks and self.modes[0] in GIVEN_MASKS:
-            raise PsgError(f"{self.source} finds no masks itself; give them as --masks or, in Python, as `masks`")
-
     def _source(self, masks: Any) -> Any:
-        self.check_given(masks is not None)
+        """Refuses masks that the model cannot take, or their lack if it needs them."""
+        if masks is not None and not set(self.modes) & set(GIVEN_MASKS):
+            raise PsgError(f"{self.source} holds a {type(self.model).__name__}, and only a CRF takes given masks")
+        if masks is None and self.modes[0] in GIVEN_MASKS:
+            raise PsgError(f"{self.source} finds no masks itself; give them as --masks or, in Python, as `masks`")
         return MaskFile(Path(masks)) if isinstance(masks, str | os.PathLike) else masks
 
     def _finish(self, photo: Photo, reading: Future[Record]) -> tuple[Photo, SceneGraph | PsgError]:

@@ -1,4 +1,4 @@
-"""Reading and resizing photos and panoptic PNGs."""
+"""Reading, writing and resizing photos and panoptic PNGs."""
 
 import os
 from pathlib import Path
@@ -83,6 +83,15 @@ def read_id_map(path: str | Path) -> np.ndarray:
     rgb = read_photo(path, cv2.IMREAD_COLOR_RGB | cv2.IMREAD_IGNORE_ORIENTATION)
     # Four bytes from each pixel's start, less the last, which is the next pixel's.
     return np.ndarray(rgb.shape[:2], "<i4", np.append(rgb, np.uint8(0)), strides=rgb.strides[:2]) & 0xFFFFFF
+
+
+def write_id_map(path: Path, ids: np.ndarray) -> None:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_bytes(encode_png(np.dstack([ids, ids >> 8, ids >> 16]).astype(np.uint8)))
+
+
+def encode_png(picture: np.ndarray) -> bytes:
+    return cv2.imencode(".png", cv2.cvtColor(picture, cv2.COLOR_RGB2BGR))[1].tobytes()
 
 
 def fitted_size(size: tuple[int, ...], short_side: int, long_limit: float = np.inf) -> tuple[int, int]:

@@ -18,7 +18,7 @@ from .images import fitted_size, resize_id_map, resize_photo
 from .records import Record, record_id_map, record_photo, true_graph
 
 
-def as_tensor(photo: np.ndarray) -> torch.Tensor:
+def _tensor(photo: np.ndarray) -> torch.Tensor:
     return torch.from_numpy(np.ascontiguousarray(photo)).permute(2, 0, 1)
 
 
@@ -60,7 +60,7 @@ class InferenceMapper:
     def prepare(self, photo: np.ndarray) -> Record:
         """From (H, W, 3) uint8 RGB. A short side of 0 keeps the size, as in detectron2."""
         size = fitted_size(photo.shape, self.short_side or min(photo.shape[:2]), self.long_limit)
-        return {"image": as_tensor(resize_photo(photo, size)), "height": photo.shape[0], "width": photo.shape[1]}
+        return {"image": _tensor(resize_photo(photo, size)), "height": photo.shape[0], "width": photo.shape[1]}
 
 
 class TrainingMapper:
@@ -113,7 +113,7 @@ class TrainingMapper:
         graph = true_graph(record, self.vocabulary, masks).select_nodes(np.isin(masks.ids, masks.painted_ids()))
         return {
             **{key: record[key] for key in ("image_id", "file_name", "height", "width")},
-            "image": as_tensor(photo),
+            "image": _tensor(photo),
             "graph": graph.select_edges(rng.permutation(len(graph.edges))).one_edge_per_pair(),
             "predicates": np.unique(graph.edges[:, 2]),
             "seed": int(rng.integers(2**31)),

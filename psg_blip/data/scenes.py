@@ -14,6 +14,9 @@ from pathlib import Path
 import cv2
 import numpy as np
 
+from ..files import written_whole
+from .images import encode_png, write_id_map
+
 SIZE = 128
 GROUP_GAP = 10  # between groups; more than any gap within one
 THINGS = {
@@ -130,14 +133,13 @@ def draw_scene(
 def write_scenes(root: Path, train: int = 8000, test: int = 500, sparse: bool = False) -> None:
     """Write root/psg/psg.json and root/coco/. The scenes are the same every time."""
     classes, predicates, records = [*THINGS, *STUFF], list(PREDICATES), []
-    for folder in ("psg", "coco/images", "coco/panoptic"):
-        (root / folder).mkdir(parents=True, exist_ok=True)
+    (root / "coco/images").mkdir(parents=True, exist_ok=True)
     for stream, (split, count) in enumerate([("train", train), ("test", test)]):
         for index in range(count):
             picture, ids, names, relations = draw_scene(np.random.default_rng([stream, index]), sparse)
             photo, png = f"images/{split}{index}.png", f"panoptic/{split}{index}.png"
-            cv2.imencode(".png", picture[..., ::-1])[1].tofile(root / "coco" / photo)
-            cv2.imencode(".png", np.dstack([0 * ids, 0 * ids, ids]))[1].tofile(root / "coco" / png)
+            (root / "coco" / photo).write_bytes(encode_png(picture))
+            write_id_map(root / "coco" / png, ids.astype(np.int32))
             segments, boxes = [], []
             for segment, name in enumerate(names, 1):
                 mask, label = (ids == segment).view(np.uint8), {"category_id": classes.index(name)}
@@ -165,6 +167,5 @@ def write_scenes(root: Path, train: int = 8000, test: int = 500, sparse: bool = 
         "test_image_ids": [record["image_id"] for record in records[train:]],
     }
     # Written last and whole, so that its presence means the scenes are complete.
-    partial = root / "psg" / "psg.json.partial"
-    partial.write_text(json.dumps(content))
-    partial.replace(root / "psg" / "psg.json")
+    with written_whole(root / "psg/psg.json") as file:
+        file.write(json.dumps(content).encode())

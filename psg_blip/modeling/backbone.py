@@ -1,6 +1,7 @@
 """A backbone small enough to train from scratch on a CPU."""
 
 import math
+from collections.abc import Collection
 
 import torch
 from detectron2.config import CfgNode
@@ -36,6 +37,11 @@ class SmallBackbone(Backbone):
         self._out_features = ["res2", "res3", "res4", "res5"]
         self._out_feature_channels = dict(zip(self._out_features, widths, strict=True))
         self._out_feature_strides = dict(zip(self._out_features, (4, 8, 16, 32), strict=True))
+
+    def only_for(self, levels: Collection[str]) -> None:
+        """Freeze what only the other levels depend on, which DistributedDataParallel would wait for."""
+        for name, place in zip(self._out_features, self.places, strict=True):
+            place.requires_grad_(name in levels)
 
     def forward(self, x: Tensor) -> dict[str, Tensor]:
         features = {}

@@ -47,7 +47,7 @@ class CRF(Model):
 
     @classmethod
     def from_config(cls, cfg: CfgNode) -> dict[str, Any]:
-        parts = cls.base_parts(cfg)
+        parts = cls.base_parts(cfg, LEVELS)
         channels = sum(parts["backbone"].output_shape()[name].channels for name in LEVELS)
         return parts | {"crf": CrfHead(cfg, parts["vocabulary"], channels, own_mode(cfg) == "sgcls")}
 

@@ -37,7 +37,7 @@ class MLGCN(Model):
 
     @classmethod
     def from_config(cls, cfg: CfgNode) -> dict[str, Any]:
-        parts, mode = cls.base_parts(cfg), own_mode(cfg)
+        parts, mode = cls.base_parts(cfg, ["res5"]), own_mode(cfg)
         count, dim = len(getattr(parts["vocabulary"], TAGGED[mode])), parts["backbone"].output_shape()["res5"].channels
         classifier = label_classifier(cfg.MODEL, TAGGED[mode], count, dim, none=False)
         # So that training starts from the prior alone. A rare tag's few examples would not undo a random start.

@@ -1,6 +1,6 @@
 """What every model that reads photos shares: a backbone."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import Any
 
 import torch
@@ -13,6 +13,7 @@ from ..data.catalog import model_vocabulary
 from ..data.records import Record
 from ..errors import PsgError
 from ..structures import Vocabulary
+from .backbone import SmallBackbone
 from .ops import send, speed_up
 from .timm_backbone import TimmBackbone
 from .trainable import Trainable
@@ -32,12 +33,16 @@ class Model(Trainable):
         self.pixel_std = nn.Buffer(torch.tensor(pixel_std)[:, None, None], persistent=False)
 
     @staticmethod
-    def base_parts(cfg: CfgNode) -> dict[str, Any]:
+    def base_parts(cfg: CfgNode, levels: Collection[str] = ()) -> dict[str, Any]:
+        """`levels` are those of the backbone that the model reads, if not all."""
         if cfg.INPUT.FORMAT != "RGB":
             raise PsgError("the models take RGB: set INPUT.FORMAT RGB, or start from one of the shipped configs")
+        backbone = TimmBackbone(cfg) if cfg.MODEL.TIMM.NAME else speed_up(build_backbone(cfg))
+        if levels and isinstance(backbone, SmallBackbone):
+            backbone.only_for(levels)
         return {
             "vocabulary": model_vocabulary(cfg),
-            "backbone": TimmBackbone(cfg) if cfg.MODEL.TIMM.NAME else speed_up(build_backbone(cfg)),
+            "backbone": backbone,
             "pixel_mean": cfg.MODEL.PIXEL_MEAN,
             "pixel_std": cfg.MODEL.PIXEL_STD,
         }

@@ -13,7 +13,7 @@ from torch import Tensor, nn
 from ..structures import Vocabulary
 from .label_graph import GraphClassifier, label_classifier
 from .label_table import LabelTable
-from .ops import in_parts
+from .ops import in_parts, mlp
 from .regions import GEOMETRY, Regions, pair_geometry
 
 PAIRS_AT_ONCE = 2**12
@@ -54,10 +54,6 @@ def mean_field(
     return nodes, edge_logits(subjects, objects, pairs, weight, bias)
 
 
-def _mlp(inputs: int, hidden: int, outputs: int) -> nn.Sequential:
-    return nn.Sequential(nn.Linear(inputs, hidden), nn.ReLU(), nn.Linear(hidden, outputs))
-
-
 class MultilinearEnergy(nn.Module):
     @configurable
     def __init__(
@@ -74,7 +70,7 @@ class MultilinearEnergy(nn.Module):
         super().__init__()
         self.labels, self.predicates, self.rounds = labels, predicates, rounds
         classes, width = labels.vectors.shape
-        self.unary = _mlp(channels, hidden, classes) if classifies else None
+        self.unary = mlp(channels, hidden, classes) if classifies else None
         inputs = {
             "subject": width,
             "object": width,
@@ -82,7 +78,7 @@ class MultilinearEnergy(nn.Module):
             "subject_look": channels,
             "object_look": channels,
         }
-        self.factors = nn.ModuleDict({name: _mlp(size, hidden, rank) for name, size in inputs.items()})
+        self.factors = nn.ModuleDict({name: mlp(size, hidden, rank) for name, size in inputs.items()})
 
     @classmethod
     def from_config(cls, cfg: CfgNode, vocabulary: Vocabulary, channels: int, classifies: bool) -> dict[str, Any]:

@@ -19,14 +19,18 @@ def send(array: np.ndarray | Tensor, device: torch.device) -> Tensor:
     return (tensor.pin_memory() if device.type == "cuda" and tensor.is_cpu else tensor).to(device, non_blocking=True)
 
 
-def in_parts(function: Callable[..., Tensor], size: int, *inputs: Tensor) -> Tensor:
-    """`function(*inputs)`, which must treat each place on axis 1 apart. The CPU takes `size` places at a time.
+def in_parts(function: Callable[..., Tensor], size: int, *inputs: Tensor, axis: int = 1) -> Tensor:
+    """`function(*inputs)`, which must treat each place on the axis apart. The CPU takes `size` places at a time.
 
     Its temporary tensors then stay in the cache, and reuse memory where large ones would fault in fresh pages.
     """
-    if not inputs[0].is_cpu or inputs[0].shape[1] <= size:
+    if not inputs[0].is_cpu or inputs[0].shape[axis] <= size:
         return function(*inputs)
-    return torch.cat(list(map(function, *(x.split(size, 1) for x in inputs))), 1)
+    return torch.cat(list(map(function, *(x.split(size, axis) for x in inputs))), axis)
+
+
+def mlp(inputs: int, hidden: int, outputs: int) -> nn.Sequential:
+    return nn.Sequential(nn.Linear(inputs, hidden), nn.ReLU(), nn.Linear(hidden, outputs))
 
 
 def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None, relu: bool = False) -> Tensor:

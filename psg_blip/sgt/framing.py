@@ -12,7 +12,7 @@ from detectron2.config import CfgNode
 
 from ..data.catalog import model_vocabulary
 from ..data.images import fitted_size, resize_photo
-from ..data.mapper import as_tensor, flips, handed_predicates
+from ..data.mapper import flips, handed_predicates
 from ..data.records import Record, Split, record_id_map, record_photo, true_graph
 from ..errors import PsgError
 from ..masks import IdMap
@@ -45,7 +45,8 @@ def on_canvas(photo: np.ndarray, graph: SceneGraph, margins: Margins, sides: Cfg
     """The graph's masks are in the photo's pixels, and a node with no pixel is "new". `sides` is the config's INPUT."""
     canvas, masks = margins.canvas(photo), graph.masks.run_lengths()
     height, width = (
-        max(1, round(s / GRID)) * GRID for s in fitted_size(canvas, sides.MIN_SIZE_TEST, sides.MAX_SIZE_TEST)
+        max(1, round(s / GRID)) * GRID
+        for s in fitted_size(canvas, sides.MIN_SIZE_TEST or min(canvas), sides.MAX_SIZE_TEST)
     )
     corner, scale = np.array(margins[:2] * 2), np.array(canvas[::-1] * 2)
     window = (corner + (0, 0, photo.shape[1], photo.shape[0])) / scale
@@ -57,8 +58,10 @@ def on_canvas(photo: np.ndarray, graph: SceneGraph, margins: Margins, sides: Cfg
     resized = Margins(x0, y0, width - x1, height - y1)
     owners = np.pad(owners, ((y0, resized.bottom), (x0, resized.right)))
     return {
-        "image": as_tensor(resized.repeat_border(small)),
-        "known": resized.window((height, width)),
+        "image": resized.repeat_border(small).transpose(
+            2, 0, 1
+        ),  # an array, as a worker would spend a file on a tensor
+        "unseen": resized,  # the margins, in its pixels
         "window": window.astype(np.float32),
         "stretch": np.array(canvas[::-1], np.float32) / min(canvas),  # its width and height, in short sides
         "graph": replace(graph, masks=IdMap(owners, np.arange(1, count + 1))),
@@ -105,7 +108,7 @@ class CropMapper:
         window = margins.window(ids.shape)
         graph = true_graph(record, self.vocabulary, IdMap(ids[window], masks.ids))
         sample = on_canvas(whole[window], graph, margins, self.input) | {"image_id": record["image_id"], "boxes": boxes}
-        sample["whole"] = as_tensor(resize_photo(whole, sample["image"].shape[1:]))
+        sample["whole"] = resize_photo(whole, sample["image"].shape[1:]).transpose(2, 0, 1)
         sample["seed"] = int(rng.integers(2**31))
         if scoring:
             sample |= {"photo": whole[window], "margins": margins, "truth": whole}

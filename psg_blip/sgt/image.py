@@ -63,14 +63,14 @@ class SGTImage(Trainable):
         return super().count(batch)
 
     def _stacked(self, batch: list[Record], key: str) -> Tensor:
-        return send(torch.stack([sample[key] for sample in batch]), self.device) / 127.5 - 1
+        return send(np.stack([sample[key] for sample in batch]), self.device) / 127.5 - 1
 
     def generate(self, batch: list[Record]) -> tuple[Tensor, Tensor, Tensor]:
         """The generator's images, where the photos lie on them (B, 1, H, W), and the painted layouts."""
         image = self._stacked(batch, "image")
         known = np.zeros((len(batch), 1, *image.shape[2:]), np.float32)
         for own, sample in zip(known, batch, strict=True):
-            own[0][sample["known"]] = 1
+            own[0][sample["unseen"].window(image.shape[2:])] = 1
         labels = padded([sample["graph"].labels for sample in batch], self.device)
         nodes = (padded([sample[key] for sample in batch], self.device) for key in ("boxes", "colours", "new"))
         with torch.autocast(self.device.type, enabled=False):
@@ -94,7 +94,8 @@ class SGTImage(Trainable):
         outputs, images = [], ((made + 1) * 127.5).round().clamp(0, 255).byte().permute(0, 2, 3, 1).cpu().numpy()
         for sample, small in zip(batch, images, strict=True):
             # Enlarging blends neighbours, and the generator is never taught what to draw on the photo.
-            small[sample["known"]] = sample["image"].permute(1, 2, 0).cpu().numpy()[sample["known"]]
+            window = sample["unseen"].window(small.shape)
+            small[window] = sample["image"].transpose(1, 2, 0)[window]
             picture = resize_photo(np.ascontiguousarray(small), sample["margins"].canvas(sample["photo"]))
             picture[sample["margins"].window(picture.shape)] = sample["photo"]
             outputs.append({"picture": picture})

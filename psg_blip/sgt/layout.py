@@ -16,14 +16,14 @@ from torch import Tensor, nn
 from ..data.records import Record
 from ..modeling.counts import StepCounts
 from ..modeling.model import Model
-from ..modeling.ops import send
+from ..modeling.ops import mlp, send
 from ..modeling.regions import pool_regions
 from ..modeling.trainable import require_finite
 from . import boxes as geometry
 from .embedding import GraphEmbedding, node_limit, padded, relation_cells
 from .framing import with_nodes
 from .parts import parts
-from .transformer import GraphTransformer, mlp
+from .transformer import GraphTransformer
 
 SAME_PLACE = 0.7  # the IoU over which two new nodes of one class would look like one
 

@@ -3,8 +3,8 @@
 import torch
 from torch import Tensor, nn
 
+from ..modeling.ops import mlp
 from .boxes import sizes
-from .transformer import mlp
 
 TILE = 8
 

@@ -3,18 +3,13 @@
 B: graphs   N: nodes, padded   D: channels   H: the fewer channels in which edges attend
 """
 
-import math
-
 import torch
 from detectron2.config import CfgNode
 from torch import Tensor, nn
-from torch.nn import Linear
+
+from ..modeling.ops import in_parts, mlp
 
 TRIPLES_AT_ONCE = 4096
-
-
-def mlp(inputs: int, hidden: int, outputs: int) -> nn.Sequential:
-    return nn.Sequential(Linear(inputs, hidden), nn.ReLU(), Linear(hidden, outputs))
 
 
 class NodeAttention(nn.Module):
@@ -23,9 +18,9 @@ class NodeAttention(nn.Module):
     def __init__(self, dim: int) -> None:
         super().__init__()
         # The MLP's first layer is a sum of these three, so no triple is ever concatenated.
-        self.query, self.key, self.edge_key = (Linear(dim, dim) for _ in range(3))
-        self.weigh = Linear(dim, dim, bias=False)
-        self.value, self.edge_value, self.out = (Linear(dim, dim) for _ in range(3))
+        self.query, self.key, self.edge_key = (nn.Linear(dim, dim) for _ in range(3))
+        self.weigh = nn.Linear(dim, dim, bias=False)
+        self.value, self.edge_value, self.out = (nn.Linear(dim, dim) for _ in range(3))
 
     def forward(self, nodes: Tensor, edges: Tensor, padding: Tensor) -> Tensor:
         hidden = self.query(nodes)[:, :, None] + self.key(nodes)[:, None] + self.edge_key(edges)
@@ -38,18 +33,16 @@ class EdgeAttention(nn.Module):
 
     def __init__(self, dim: int, hidden: int) -> None:
         super().__init__()
-        self.query, self.key, self.subject, self.object = (Linear(dim, hidden) for _ in range(4))
-        self.weigh = Linear(hidden, hidden, bias=False)
-        self.value, self.out = Linear(dim, hidden), Linear(hidden, dim)
+        self.query, self.key, self.subject, self.object = (nn.Linear(dim, hidden) for _ in range(4))
+        self.weigh = nn.Linear(hidden, hidden, bias=False)
+        self.value, self.out = nn.Linear(dim, hidden), nn.Linear(hidden, dim)
 
     def forward(self, nodes: Tensor, edges: Tensor, padding: Tensor) -> Tensor:
         keys, values = self.key(edges), self.value(edges)
         from_i = keys + self.subject(nodes)[:, :, None]
         to_j = (keys + self.object(nodes)[:, None]).transpose(1, 2)
         inputs = self.query(edges), from_i, to_j, values, padding
-        # A CPU takes a few graphs at a time, so that their 2N³H numbers stay in its cache.
-        size = max(1, TRIPLES_AT_ONCE // nodes.shape[1] ** 3) if nodes.is_cpu else len(nodes)
-        return self.out(torch.cat(list(map(self._attend, *(x.split(size) for x in inputs)))))
+        return self.out(in_parts(self._attend, max(1, TRIPLES_AT_ONCE // nodes.shape[1] ** 3), *inputs, axis=0))
 
     def _attend(self, queries: Tensor, from_i: Tensor, to_j: Tensor, values: Tensor, padding: Tensor) -> Tensor:
         hidden = _side_by_side(from_i, to_j).add_(queries[:, :, :, None]).relu_()
@@ -68,7 +61,7 @@ class Layer(nn.Module):
         self.node_norm, self.end_norm, self.edge_norm = (nn.LayerNorm(dim) for _ in range(3))
         self.node_attention = NodeAttention(dim)
         self.edge_attention = EdgeAttention(dim, hidden) if edge_attention else None
-        self.ends = Linear(dim, 2 * dim)
+        self.ends = nn.Linear(dim, 2 * dim)
         self.node_block, self.edge_block = (nn.Sequential(nn.LayerNorm(dim), mlp(dim, 2 * dim, dim)) for _ in range(2))
 
     def forward(self, nodes: Tensor, edges: Tensor, padding: Tensor) -> tuple[Tensor, Tensor]:
@@ -91,7 +84,7 @@ class GraphTransformer(nn.Module):
 
     def forward(self, nodes: Tensor, edges: Tensor, present: Tensor) -> tuple[Tensor, Tensor]:
         """New states for (B, N, D) nodes and (B, N, N, D) edges. `present` is (B, N), and False for padding."""
-        padding = torch.where(present, 0, -math.inf)
+        padding = torch.where(present, 0, -1e9)  # finite, as a graph may be all padding
         for layer in self.layers:
             nodes, edges = layer(nodes, edges, padding)
         return self.node_norm(nodes), self.edge_norm(edges)

@@ -10,9 +10,10 @@ from urllib.parse import quote
 import cv2
 import numpy as np
 
+from ..data.images import encode_png
 from ..structures import SceneGraph
 from .canvas import node_colour
-from .picture import draw_picture, encode_png
+from .picture import draw_picture
 from .segments import preview
 
 

@@ -4,6 +4,7 @@ import json
 import sys
 from contextlib import nullcontext
 from pathlib import Path
+from unittest.mock import patch
 
 import pytest
 import torch
@@ -13,6 +14,7 @@ from detectron2.modeling import build_model
 from detectron2.utils.events import EventStorage
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
+from torch.utils.data._utils.pin_memory import pin_memory
 
 from psg_blip.config import check_model_names
 from psg_blip.engine.trainer import Trainer
@@ -25,6 +27,12 @@ EVERYTHING += " MODEL.LABELS.VECTORS one-hot"
 STAGES = ("small/expansion.yaml", "small/layout.yaml", "small/image.yaml")
 
 
+def pinned(batch):
+    """What a GPU's loader does to a sample's containers: its tuples become lists."""
+    with patch.object(torch.Tensor, "pin_memory", lambda tensor, *device: tensor):
+        return pin_memory(batch)
+
+
 def step(split, mode, *options):
     file, *options = options if options and options[0].endswith(".yaml") else ("demo.yaml", *options)
     options = *EVERYTHING.split(), "SOLVER.IMS_PER_BATCH", 1, "SOLVER.MAX_ITER", 2, *options
@@ -33,6 +41,7 @@ def step(split, mode, *options):
     model.read_labels(split.records)
     model.to(mode.device)
     trainer = Trainer(cfg, model, split.records)
+    trainer.batches = map(pinned, trainer.batches)
     with EventStorage() as trainer.storage, mode:
         trainer.run_step()
     assert trainer.skipped == 0

@@ -60,6 +60,7 @@ SWITCHES = {
     "no_soag_or_fusion": ["MODEL.CATQ.SOAG", False, "MODEL.CATQ.FUSION_LAYERS", 0],
     "grounded_with_gcn": ["MODEL.CATQ.GROUNDED", True, "MODEL.GCN.ENABLED", True, "MODEL.LABELS.VECTORS", "one-hot"],
     "mask2former_crf": ["MODEL.META_ARCHITECTURE", "Mask2FormerCRF", "MODEL.LABELS.VECTORS", "one-hot"],
+    "crf": ["MODEL.META_ARCHITECTURE", "CRF", "MODEL.LABELS.VECTORS", "one-hot"],
 }
 
 

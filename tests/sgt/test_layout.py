@@ -6,7 +6,7 @@ from torchvision.ops import box_iou, complete_box_iou_loss
 
 from psg_blip.data.records import record_id_map, record_photo, true_graph
 from psg_blip.sgt import boxes as geometry
-from psg_blip.sgt.framing import CropMapper, Margins, beyond, on_canvas
+from psg_blip.sgt.framing import CropMapper, Margins, beyond, on_canvas, with_nodes
 from psg_blip.sgt.layout_scores import into_largest_margin, mean_boxes
 from psg_blip.structures import Suggestions
 from tests.sgt.helpers import stage
@@ -42,12 +42,12 @@ def test_mean_boxes_with_or_without_annotated_boxes(split):
 def test_a_crop_shows_what_the_true_boxes_say_even_if_flipped(split, seed):
     cfg, _ = stage("image", split)
     sample = CropMapper(cfg)(split.records[seed], np.random.default_rng(seed))
-    inside, window = ~beyond(sample["boxes"], sample["window"]), (slice(None), *sample["known"])
+    inside, window = ~beyond(sample["boxes"], sample["window"]), (slice(None), *sample["unseen"].window((128, 128)))
     np.testing.assert_allclose(sample["seen"][inside], sample["boxes"][inside], atol=1e-6)
-    assert torch.equal(sample["image"][window], sample["whole"][window])
-    assert not torch.equal(sample["image"], sample["whole"]) and not sample["seen"][sample["new"]].any()
+    assert np.array_equal(sample["image"][window], sample["whole"][window])
+    assert not np.array_equal(sample["image"], sample["whole"]) and not sample["seen"][sample["new"]].any()
     ids, node = sample["graph"].masks.pixels, np.flatnonzero(~sample["new"])[-1]
-    colour = sample["whole"].numpy()[:, ids == node + 1].mean(1)
+    colour = sample["whole"][:, ids == node + 1].mean(1)
     np.testing.assert_allclose(sample["colours"][node], colour / 127.5 - 1, atol=1e-5)
 
 
@@ -78,6 +78,14 @@ def test_new_boxes_lie_beyond_the_frame_and_only_cut_ones_grow(split, limit):
     np.testing.assert_allclose(boxes[:-2][~cut], seen[~cut], atol=1e-3)
     growth = ((boxes[:-2] - seen) * (-1, -1, 1, 1))[cut]
     assert 0 < cut.sum() < len(cut) and growth.min() > -1e-3 and growth[:, ::2].min() > 1
+
+
+@pytest.mark.parametrize("name", ["layout", "image"])
+def test_a_crop_with_no_node_trains(split, name):
+    cfg, model = stage(name, split, "INPUT.MIN_SIZE_TEST", 32)
+    first, second = (CropMapper(cfg, split)(record) for record in split.records[:2])
+    sum(model.train()([with_nodes(first, np.zeros(0, int)), second]).values()).backward()
+    assert all(parameter.grad.isfinite().all() for parameter in model.parameters())
 
 
 def test_it_fits_a_few_crops(split):
