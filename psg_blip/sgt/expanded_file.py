@@ -72,6 +72,8 @@ def load_expanded(path: Path, vocabulary: Vocabulary, size: tuple[int, ...]) -> 
         return _graph(file, vocabulary)
     except UnicodeError:
         raise PsgError(f"{path} is not UTF-8 text") from None
+    except json.JSONDecodeError as error:
+        raise PsgError(f"{path}: not valid JSON; is a comma missing, or one too many? {error}") from None
     except OSError as error:
         raise PsgError(f"cannot read {path}: {error.strerror}") from None
     except (ValueError, RecursionError, msgspec.ValidationError) as error:

@@ -10,8 +10,8 @@ from ..data.images import PREVIEW_SIDE, fitted_size, read_photo, resize_photo, s
 from ..files import written_whole
 from ..structures import SceneGraph
 from ..visualisation import draw_picture, encode_png, stack_pictures
-from ..visualisation.canvas import WHITE, Canvas, chip_size, node_colour
-from ..visualisation.picture import MARGIN, draw_tags, shown_names
+from ..visualisation.canvas import RADIUS, WHITE, Canvas, node_colour
+from ..visualisation.picture import MARGIN, draw_tags
 from ..visualisation.segments import tag_places
 from .expanded_file import load_expanded, save_expanded
 from .framing import Margins
@@ -50,26 +50,19 @@ def outpaint(
 
 
 def draw_layout(graph: SceneGraph, margins: Margins, boxes: np.ndarray) -> np.ndarray:
-    """The photo on its canvas, under each node's box and number. A suggested node's box is named."""
+    """The photo on its canvas, under each node's box and number."""
     height, width = np.add(graph.masks.size, (margins.top + margins.bottom, margins.left + margins.right))
     size = fitted_size((height, width), PREVIEW_SIDE, PREVIEW_SIDE)
-    scale, canvas = (
-        max(size) / max(height, width),
-        Canvas(max(size[1], PREVIEW_SIDE) + 2 * MARGIN, size[0] + 2 * MARGIN),
-    )
+    scale = max(size) / max(height, width)
+    canvas = Canvas(max(size[1], PREVIEW_SIDE) + 2 * MARGIN, size[0] + 2 * MARGIN)
     canvas.pixels[MARGIN:, MARGIN:][: size[0], : size[1]] = UNSEEN_GREY
     if graph.photo is not None:
         rows, columns = (max(1, round(side * scale)) for side in graph.masks.size)
         corner = canvas.pixels[MARGIN + int(margins.top * scale) :, MARGIN + int(margins.left * scale) :]
         corner[:rows, :columns] = resize_photo(graph.photo, (rows, columns))
-    boxes, names = boxes * scale + MARGIN, shown_names(graph)
+    boxes = boxes * scale + MARGIN
     for node, (x0, y0, x1, y1) in enumerate(boxes):
         canvas.line(np.array([(x0, y0), (x1, y0), (x1, y1), (x0, y1), (x0, y0)]), node_colour(node), 3)
-    corners, seen = boxes[:, :2] + 16, len(graph.labels)
-    areas = (boxes[:seen, 2:] - boxes[:seen, :2]).prod(1) + 1e4  # as no tag can hide a box
-    draw_tags(canvas, corners[:seen], tag_places(corners[:seen], areas, canvas.pixels.shape))
-    for node in range(seen, len(boxes)):
-        half = np.divide(chip_size(names[node]), 2)
-        centre = ((boxes[node, :2] + boxes[node, 2:]) / 2).clip(half, canvas.pixels.shape[1::-1] - half)
-        canvas.chip(centre, node, names[node])
+    corners = boxes[:, :2] + RADIUS
+    draw_tags(canvas, corners, tag_places(corners, np.full(len(boxes), np.inf), canvas.pixels.shape))
     return canvas.finish()

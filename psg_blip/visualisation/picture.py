@@ -18,7 +18,7 @@ def draw_picture(graph: SceneGraph) -> np.ndarray:
     return compose(graph).finish()
 
 
-def shown_names(graph: SceneGraph) -> list[str]:
+def _shown_names(graph: SceneGraph) -> list[str]:
     """Its nodes', and then its suggested nodes', which end in a question mark."""
     names = graph.joined(graph.suggestions).node_names()
     return [shortened(name) + "?" * (node >= len(graph.labels)) for node, name in enumerate(names)]
@@ -27,7 +27,7 @@ def shown_names(graph: SceneGraph) -> list[str]:
 def compose(graph: SceneGraph) -> Canvas:
     """The nodes that none of the first MOST_EDGES edges joins are listed under the photo."""
     photo, ids = segments.preview(graph)
-    anchors = segments.anchors(ids, len(names := shown_names(graph)))
+    anchors = segments.anchors(ids, len(names := _shown_names(graph)))
     suggested = [(*edge, 1) for edge in graph.suggestions.edges.tolist()] if graph.suggestions else []
     distinct = list(dict.fromkeys(suggested + [(*edge, 0) for edge in graph.edges.tolist()]))
     edges = np.array(distinct[:MOST_EDGES], int).reshape(-1, 4)  # the last column marks a suggestion
