@@ -58,9 +58,8 @@ def on_canvas(photo: np.ndarray, graph: SceneGraph, margins: Margins, sides: Cfg
     resized = Margins(x0, y0, width - x1, height - y1)
     owners = np.pad(owners, ((y0, resized.bottom), (x0, resized.right)))
     return {
-        "image": resized.repeat_border(small).transpose(
-            2, 0, 1
-        ),  # an array, as a worker would spend a file on a tensor
+        # An array, as a worker would spend a file on a tensor.
+        "image": resized.repeat_border(small).transpose(2, 0, 1),
         "unseen": resized,  # the margins, in its pixels
         "window": window.astype(np.float32),
         "stretch": np.array(canvas[::-1], np.float32) / min(canvas),  # its width and height, in short sides
