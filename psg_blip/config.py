@@ -79,7 +79,7 @@ def _add_model(model: CfgNode) -> None:
     model.CATQ.PANOPTIC_WEIGHT = 1.0  # of that decoder's losses
     model.CATQ.SOAG = True
     model.CATQ.FUSION_LAYERS = 1
-    # When starting from a Mask2Former, give each slot's object another query than its subject (docs/results.md).
+    # When starting from a Mask2Former, give each object another query than its subject (docs/experiments.md).
     model.CATQ.SHIFT_OBJECT_SLOTS = False
     # The Relation Visual Decoder. PROMPT is "relation", "mean" or "concat" (the paper's table 4).
     model.CATQ.VISUAL_LAYERS = 2

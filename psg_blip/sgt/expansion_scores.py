@@ -1,4 +1,4 @@
-"""The expansion stage's scores, beside the counted prior's. docs/scene-graph-transformer.md defines them."""
+"""The expansion stage's scores, beside the counted prior's. docs/outpainting.md defines them."""
 
 from dataclasses import replace
 from pathlib import Path
