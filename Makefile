@@ -30,6 +30,7 @@ lint: env
 	"$(BIN)/ruff" check .
 	"$(BIN)/ruff" format --check .
 	"$(BIN)/mypy"
+	"$(BIN)/lint-imports" --no-cache
 
 .conda/.created: environment.yml
 	@test -n "$(CONDA)" || { \

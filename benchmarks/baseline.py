@@ -7,7 +7,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from psg_blip.modeling.model import PADDING
+from psg_blip.modeling.base.image_model import PADDING
 
 from . import workload
 

@@ -6,9 +6,9 @@ import numpy as np
 import torch
 from detectron2.modeling import build_model
 
-from psg_blip.masks import IdMap
-from psg_blip.modeling.label_graph import label_classifier
-from psg_blip.precision import mixed_precision
+from psg_blip.modeling.ml_gcn.classifier import label_classifier
+from psg_blip.structures.masks import IdMap
+from psg_blip.utils.precision import mixed_precision
 
 from . import workload
 from .models import config, fill_labels, precision

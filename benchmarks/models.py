@@ -13,10 +13,10 @@ from detectron2.utils.events import EventStorage
 from psg_blip.checkpoint import save_checkpoint
 from psg_blip.config import set_vocabulary
 from psg_blip.engine.trainer import Trainer
-from psg_blip.modeling.label_table import LabelTable
-from psg_blip.precision import has_bf16
+from psg_blip.modeling.base.label_table import LabelTable
 from psg_blip.predictor import Predictor
 from psg_blip.settings import load_config
+from psg_blip.utils.precision import has_bf16
 
 from . import workload
 

@@ -10,8 +10,8 @@ from pathlib import Path
 from psg_blip.data.images import shrunk_for_pictures
 from psg_blip.data.photos import read_photo
 from psg_blip.data.records import load_split, record_photo, true_graph
-from psg_blip.precision import mixed_precision
-from psg_blip.predict import predict_photos
+from psg_blip.engine.photo_folder import predict_photos
+from psg_blip.utils.precision import mixed_precision
 
 from .models import Inference
 

@@ -12,8 +12,8 @@ from pathlib import Path
 import torch
 from tabulate import tabulate
 
-from psg_blip.errors import PsgError, exit_on_mistake
-from psg_blip.precision import has_bf16
+from psg_blip.utils.errors import PsgError, exit_on_mistake
+from psg_blip.utils.precision import has_bf16
 
 from . import files, heads, photos, workload
 from .baseline import Baseline

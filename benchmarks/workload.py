@@ -7,12 +7,12 @@ import numpy as np
 import torch
 import torch.nn.functional as F
 
-from psg_blip.masks import IdMap
-from psg_blip.modeling.mask2former_weights import COCO
-from psg_blip.modeling.model import PADDING
-from psg_blip.modeling.panoptic import STRIDE
-from psg_blip.modeling.targets import Predictions
+from psg_blip.data.coco import COCO
+from psg_blip.modeling.base.image_model import PADDING
+from psg_blip.modeling.mask2former.panoptic import STRIDE
+from psg_blip.modeling.mask2former.targets import Predictions
 from psg_blip.structures import SceneGraph
+from psg_blip.structures.masks import IdMap
 
 Size = tuple[int, int]
 SEGMENTS, TRUE_RELATIONS = 20, 20

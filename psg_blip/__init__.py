@@ -10,12 +10,14 @@ if find_spec("detectron2") is None:
 
 from detectron2.utils.file_io import PathManager
 
+from psg_blip.data.catalog import register_openpsg, register_psg
+from psg_blip.data.given_masks import MaskFile
+from psg_blip.formats.graphs.reader import read_graphs
+from psg_blip.utils.errors import PsgError
+
+from . import sgt  # noqa: F401 (it registers the Scene Graph Transformer)
 from .checkpoint import Weights
 from .config import add_psg_config
-from .data.catalog import register_openpsg, register_psg
-from .data.given_masks import MaskFile
-from .errors import PsgError
-from .graph_reader import read_graphs
 from .modeling import CATQ, CRF, MLGCN, ContextCRF, Mask2Former, Mask2FormerCRF
 from .predictor import Predictor
 from .structures import SceneGraph, Vocabulary

@@ -8,19 +8,19 @@ import torch
 from detectron2.config import CfgNode
 from tabulate import tabulate
 
-from .checkpoint import Weights
-from .config import CONFIGS
-from .data.catalog import load_dataset
-from .engine.datasets import register_named
-from .engine.output import last_checkpoint
-from .engine.run import main as train
-from .evaluation.prior import score_prior
-from .predictor import Predictor
-from .settings import load_config
-from .settings.effects import why_no_effect
-from .settings.layers import flatten
-from .settings.resuming import recorded_settings
-from .visualisation import draw_picture, encode_png, stack_pictures
+from psg_blip.checkpoint import Weights
+from psg_blip.config import CONFIGS
+from psg_blip.data.catalog import load_dataset
+from psg_blip.engine.datasets import register_named
+from psg_blip.engine.output import last_checkpoint
+from psg_blip.engine.run import main as train
+from psg_blip.evaluation.prior import score_prior
+from psg_blip.predictor import Predictor
+from psg_blip.settings import load_config
+from psg_blip.settings.effects import why_no_effect
+from psg_blip.settings.layers import flatten
+from psg_blip.settings.resuming import recorded_settings
+from psg_blip.visualisation import draw_picture, encode_png, stack_pictures
 
 SCENES_SHOWN = 3
 

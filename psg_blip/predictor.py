@@ -12,19 +12,19 @@ import numpy as np
 import PIL.Image
 from tqdm import tqdm
 
-from .config import SGT_STAGES, SHIPPED_WEIGHTS, model_kinds
-from .data.given_masks import Labels, MaskFile, from_arrays
-from .data.images import shrunk_for_pictures
-from .data.mapper import InferenceMapper
-from .data.photos import as_photo, find_photos
-from .data.records import Record
-from .errors import PsgError
-from .loading import Trained
-from .modes import GIVEN_MASKS, possible_modes
-from .precision import mixed_precision
-from .segmenters import DEFAULT, PhotoSegmenter, build_segmenter
-from .settings.effects import why_no_effect
-from .structures import SceneGraph
+from psg_blip.checkpoint.loaded import LoadedCheckpoint
+from psg_blip.config import SHIPPED_WEIGHTS, model_class
+from psg_blip.data.given_masks import Labels, MaskFile, from_arrays
+from psg_blip.data.images import shrunk_for_pictures
+from psg_blip.data.mapper import InferenceMapper
+from psg_blip.data.photos import as_photo, find_photos
+from psg_blip.data.records import Record
+from psg_blip.segmenters import DEFAULT, PhotoSegmenter, build_segmenter
+from psg_blip.settings.effects import why_no_effect
+from psg_blip.structures import SceneGraph
+from psg_blip.structures.modes import GIVEN_MASKS
+from psg_blip.utils.errors import PsgError
+from psg_blip.utils.precision import mixed_precision
 
 Photo = str | Path | PIL.Image.Image | np.ndarray
 TOP_K = 15
@@ -52,7 +52,7 @@ class Predictor:
 
     def __init__(
         self,
-        checkpoint: str | Path | Trained | None = None,
+        checkpoint: str | Path | LoadedCheckpoint | None = None,
         device: str | None = None,
         *,
         segmenter: str | Path | None = None,
@@ -67,10 +67,10 @@ class Predictor:
                 "the top K must be 0 or more, and the threshold from 0 to 1, "
                 f"not {top_k} and {threshold}"
             )
-        trained = Trained.of(READY_MADE if checkpoint is None else checkpoint, device)
+        trained = LoadedCheckpoint.of(READY_MADE if checkpoint is None else checkpoint, device)
         cfg = trained.cfg
         self.source = "the ready-made model" if checkpoint is None else trained.weights.source
-        if model_kinds(cfg) & set(SGT_STAGES):
+        if not model_class(cfg).is_predictor:
             raise PsgError(
                 f"{self.source} holds an {trained.name}, "
                 "which is for `psg-blip complete` or `outpaint`"
@@ -84,7 +84,7 @@ class Predictor:
                 raise PsgError(f"the logit adjustment has no effect on {self.source}, as {reason}")
             cfg.MODEL.INFERENCE.LOGIT_ADJUSTMENT = float(logit_adjustment)
 
-        self.modes = possible_modes(cfg)
+        self.modes = model_class(cfg).modes(cfg)
         self.top_k = top_k
         self.threshold = threshold
         self.amp = amp and cfg.TEST.AMP

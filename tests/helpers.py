@@ -15,9 +15,9 @@ from psg_blip.config import set_vocabulary
 from psg_blip.data.mapper import TrainingMapper
 from psg_blip.data.records import Split
 from psg_blip.evaluation import Scorer
-from psg_blip.masks import RunLengths
 from psg_blip.settings import load_config
 from psg_blip.structures import SceneGraph, Vocabulary
+from psg_blip.structures.masks import RunLengths
 
 ROOT = Path(__file__).parent.parent
 WORDS = Vocabulary(("cat", "dog"), ("grass", "sky"), ("on", "near", "over"))

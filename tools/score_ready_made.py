@@ -7,8 +7,8 @@ from pathlib import Path
 from tabulate import tabulate
 
 from psg_blip import Predictor
-from psg_blip.errors import exit_on_mistake
 from psg_blip.ready_made.scores import score_vrd
+from psg_blip.utils.errors import exit_on_mistake
 
 
 def main() -> None:

@@ -4,8 +4,10 @@ import re
 from collections.abc import Sequence
 from pathlib import Path
 
-from ..files import require_unused
-from ..loading import Trained
+from psg_blip.config import model_class
+from psg_blip.utils.files import require_unused
+
+from .loaded import LoadedCheckpoint
 from .packed import write_packed
 
 CARD = """---
@@ -35,13 +37,6 @@ under their licence, CC BY-NC 4.0.
 
 {vocabulary}
 """
-COMMANDS = {
-    "SGTExpansion": "complete graphs.jsonl --weights FOLDER --output DIR",
-    "SGTLayout": "outpaint PHOTO --weights PREDICTOR EXPANSION FOLDER IMAGE --output DIR",
-    "SGTImage": "outpaint PHOTO --weights PREDICTOR EXPANSION LAYOUT FOLDER --output DIR",
-    "CRF": "predict PHOTOS --weights FOLDER --segmenter default --output DIR",
-}
-PREDICT = "predict PHOTOS --weights FOLDER --output DIR"
 
 
 def pack(checkpoint: str | Path, output: Path, card: str | None = None) -> None:
@@ -53,7 +48,7 @@ def pack(checkpoint: str | Path, output: Path, card: str | None = None) -> None:
         card: the text of its README.md. By default, one that describes the model is written.
     """
     require_unused(output)
-    trained = Trained(checkpoint, "cpu")
+    trained = LoadedCheckpoint(checkpoint, "cpu")
     weights = trained.weights
     assert weights.config is not None
     trained.cfg.SEED = weights.config.SEED
@@ -61,7 +56,7 @@ def pack(checkpoint: str | Path, output: Path, card: str | None = None) -> None:
     write_packed(output, trained.cfg, weights.vocabulary, weights.state, card, weights.trained_on)
 
 
-def _card(trained: Trained) -> str:
+def _card(trained: LoadedCheckpoint) -> str:
     weights = trained.weights
     steps = (weights.trainer or {}).get("steps")
     blip2 = trained.cfg.MODEL.BLIP2.WEIGHTS
@@ -70,7 +65,7 @@ def _card(trained: Trained) -> str:
         architecture=trained.name,
         parameters=sum(tensor.numel() for tensor in weights.state.values()),
         training=f"It was trained for {steps:,} steps." if steps else "",
-        command=COMMANDS.get(trained.name, PREDICT),
+        command=model_class(trained.cfg).usage,
         blip2=f" Its frozen BLIP-2 is fetched from {blip2}." if blip2 else "",
         vocabulary="\n".join(_listed(kind, getattr(weights.vocabulary, kind)) for kind in kinds),
     )

@@ -15,13 +15,13 @@ from detectron2.config import CfgNode
 from safetensors import SafetensorError
 from safetensors.torch import load_file, save
 
-from ..data.trained_on import TrainedOn
-from ..errors import PsgError
-from ..files import require_unused, written_whole
-from ..modeling.label_table import ONE_HOT
-from ..structures import Vocabulary
-from ..utils.downloads import HubModel, means_hub
-from ..weight_files import State, is_url
+from psg_blip.data.trained_on import TrainedOn
+from psg_blip.modeling.base.label_table import ONE_HOT
+from psg_blip.structures import Vocabulary
+from psg_blip.utils.downloads import HubModel, means_hub
+from psg_blip.utils.errors import PsgError
+from psg_blip.utils.files import require_unused, written_whole
+from psg_blip.utils.weight_files import State, is_url
 
 FORMAT = "psg-blip model"
 VERSION = 1

@@ -11,16 +11,18 @@ import torch
 import yaml
 from detectron2.config import CfgNode, get_cfg
 
-from ..config import add_psg_config, check_model_names, model_kinds, set_vocabulary
-from ..data.trained_on import TrainedOn
-from ..errors import PsgError
-from ..files import written_whole
-from ..modeling import CATQ
-from ..modeling.blip2_weights import is_public, tokenizer_source
-from ..modeling.mask2former_weights import COCO, from_official
-from ..modeling.trainable import Trainable
-from ..structures import Vocabulary
-from ..weight_files import State, is_under, load_exactly, read_file, tensors_of
+from psg_blip.config import add_psg_config, check_model_names, model_kinds, set_vocabulary
+from psg_blip.data.coco import COCO
+from psg_blip.data.trained_on import TrainedOn
+from psg_blip.modeling import CATQ
+from psg_blip.modeling.base.model import BaseModel
+from psg_blip.modeling.blip2.weights import is_public, tokenizer_source
+from psg_blip.modeling.mask2former.convert import from_official
+from psg_blip.structures import Vocabulary
+from psg_blip.utils.errors import PsgError
+from psg_blip.utils.files import written_whole
+from psg_blip.utils.weight_files import State, is_under, load_exactly, read_file, tensors_of
+
 from .packed import is_packed, read_packed
 
 logger = logging.getLogger(__name__)
@@ -31,7 +33,7 @@ BACKBONE_BOUND = ("backbone.", "pixel_decoder.input_proj.", "pixel_decoder.adapt
 
 
 def save_checkpoint(
-    path: Path, model: Trainable, cfg: CfgNode, trainer: dict[str, Any] | None = None
+    path: Path, model: BaseModel, cfg: CfgNode, trainer: dict[str, Any] | None = None
 ) -> None:
     """The file appears whole or not at all."""
     cfg, state, left_out = cfg.clone(), model.state_dict(), None
@@ -100,7 +102,7 @@ class Weights:
                 raise PsgError(f"{source} has a damaged config or vocabulary: {error!r}") from None
         self.holds_blip2 = any(key.startswith("blip2.") for key in self.state)
 
-    def give_architecture(self, cfg: CfgNode) -> None:
+    def apply_to_cfg(self, cfg: CfgNode) -> None:
         """Set the config's MODEL and INPUT to those that the checkpoint was trained with."""
         kinds = model_kinds(cfg)
         if self.config is None and ("Mask2Former" not in kinds or "Mask2FormerCRF" in kinds):
@@ -140,7 +142,7 @@ class Weights:
             # Whatever address the file gives, it holds the weights itself.
             own.WEIGHTS = own.VIT_WEIGHTS = ""
 
-    def restore(self, model: Trainable, cfg: CfgNode) -> None:
+    def restore(self, model: BaseModel, cfg: CfgNode) -> None:
         """Load every tensor of the model, to score it or to resume."""
         theirs = self.vocabulary
         if self.config is None or not any(
@@ -154,7 +156,7 @@ class Weights:
         leave = ("blip2.",) if cfg.MODEL.BLIP2.WEIGHTS and not self.holds_blip2 else ()
         load_exactly(model, self._own_state(cfg), self.source, type(model).__name__, leave)
 
-    def initialise(self, model: Trainable, cfg: CfgNode) -> None:
+    def initialise(self, model: BaseModel, cfg: CfgNode) -> None:
         """Start a training run: the segmenter must fit; parts that the file's model lacks start afresh."""
         state, wanted = self._own_state(cfg), model.state_dict()
         if isinstance(model, CATQ) and not any(key.startswith("predicate_head.") for key in state):

@@ -3,12 +3,13 @@
 import argparse
 from pathlib import Path
 
-from ..data.annotations import AnnotationFile, decode_json
-from ..data.check import check_dataset, summary
-from ..errors import PsgError
+from psg_blip.data.annotations import AnnotationFile, decode_json
+from psg_blip.data.check import check_dataset, summary
+from psg_blip.utils.errors import PsgError
+
 from .options import AddArgument, add_image_root, add_scoring_only
 
-PURPOSE = "validate a dataset"
+EXAMPLE = "psg-blip check psg.json --image-root photos"
 
 
 def add_arguments(add: AddArgument) -> None:

@@ -5,14 +5,15 @@ from pathlib import Path
 
 import msgspec
 
-from ..data.annotations import AnnotationFile, decode_bytes
-from ..data.check import check_dataset, summary
-from ..data.importing import ImportOptions, build_dataset
-from ..errors import PsgError, first_few
-from ..files import require_unused, written_whole
+from psg_blip.data.annotations import AnnotationFile, decode_bytes
+from psg_blip.data.check import check_dataset, summary
+from psg_blip.importing.dataset import ImportOptions, build_dataset
+from psg_blip.utils.errors import PsgError, first_few
+from psg_blip.utils.files import require_unused, written_whole
+
 from .options import AddArgument, add_image_root, add_scoring_only
 
-PURPOSE = "build a dataset from COCO panoptic annotations and a table of relations"
+EXAMPLE = "psg-blip import panoptic.json relations.csv --image-root photos --output psg.json"
 
 
 def add_arguments(add: AddArgument) -> None:

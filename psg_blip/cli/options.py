@@ -5,7 +5,8 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from ..predictor import THRESHOLD, TOP_K
+from psg_blip.predictor import THRESHOLD, TOP_K
+from psg_blip.utils.user_code import add_import_option
 
 DEVICE_HELP = "such as cpu or cuda:1; by default the GPU, if there is one"
 
@@ -18,6 +19,12 @@ def whole_number(text: str) -> int:
     if not text.isdecimal():
         raise argparse.ArgumentTypeError(f"{text!r} is not a whole number, 0 or more")
     return int(text)
+
+
+def add_model_options(add: AddArgument) -> None:
+    """The options of each command that builds a model."""
+    add("--device", help=DEVICE_HELP)
+    add_import_option(add)
 
 
 def add_image_root(add: AddArgument) -> None:

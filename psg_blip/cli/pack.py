@@ -2,15 +2,18 @@
 
 import argparse
 
-from ..checkpoint.pack import pack
+from psg_blip.checkpoint.pack import pack
+from psg_blip.utils.user_code import add_import_option
+
 from .options import AddArgument, add_output_folder
 
-PURPOSE = "turn a checkpoint into a folder to publish"
+EXAMPLE = "psg-blip pack output/demo/model_final.pth --output my-model"
 
 
 def add_arguments(add: AddArgument) -> None:
     add("checkpoint", help="any psg-blip checkpoint")
     add_output_folder(add)
+    add_import_option(add)
 
 
 def run(args: argparse.Namespace) -> None:

@@ -3,14 +3,15 @@
 import argparse
 from pathlib import Path
 
-from ..data.given_masks import MaskFile
-from ..errors import PsgError
-from ..files import require_unused
-from ..predict import photos_in, predict_photos
-from ..predictor import Predictor
-from .options import DEVICE_HELP, AddArgument, add_output_options
+from psg_blip.data.given_masks import MaskFile
+from psg_blip.engine.photo_folder import photos_in, predict_photos
+from psg_blip.predictor import Predictor
+from psg_blip.utils.errors import PsgError
+from psg_blip.utils.files import require_unused
 
-PURPOSE = "write graphs, pictures and a page for photos"
+from .options import AddArgument, add_model_options, add_output_options
+
+EXAMPLE = "psg-blip predict photos/ --output graphs"
 MAX_PRINTED_PHOTOS = 10
 
 
@@ -28,7 +29,7 @@ def add_arguments(add: AddArgument) -> None:
         help="for a model that relates masks: default, a folder with the default's models, a "
         "Mask2Former checkpoint, or the folder or hub name of a transformers panoptic model",
     )
-    add("--device", help=DEVICE_HELP)
+    add_model_options(add)
     add("--no-pictures", action="store_true", help="write only graphs.jsonl")
     add(
         "--logit-adjustment",

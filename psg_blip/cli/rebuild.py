@@ -5,11 +5,12 @@ from pathlib import Path
 
 import torch
 
-from ..config import SHIPPED_WEIGHTS
-from ..loading import usable_device
+from psg_blip.checkpoint.loaded import usable_device
+from psg_blip.config import SHIPPED_WEIGHTS
+
 from .options import DEVICE_HELP, AddArgument, add_output_folder
 
-PURPOSE = "train the ready-made model's weights again from public data"
+EXAMPLE = "psg-blip rebuild --help"
 
 
 def add_arguments(add: AddArgument) -> None:
@@ -19,7 +20,7 @@ def add_arguments(add: AddArgument) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    from ..ready_made.rebuild import rebuild  # slow to import
+    from psg_blip.ready_made.rebuild import rebuild  # slow to import
 
     weights = rebuild(args.data, args.output, torch.device(usable_device(args.device)))
     print(f"Wrote {weights}. To make it the default, copy its content into {SHIPPED_WEIGHTS}.")

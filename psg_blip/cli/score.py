@@ -8,16 +8,17 @@ from typing import Any
 
 import msgspec
 
-from ..data.annotations import decode_json
-from ..data.catalog import cut_validation
-from ..data.photos import open_image
-from ..data.records import load_split
-from ..errors import PsgError
-from ..evaluation import format_scores, save_recall_plot, score_file
-from ..files import written_whole
+from psg_blip.data.annotations import decode_json
+from psg_blip.data.catalog import cut_validation
+from psg_blip.data.photos import open_image
+from psg_blip.data.records import load_split
+from psg_blip.evaluation import format_scores, save_recall_plot, score_file
+from psg_blip.utils.errors import PsgError
+from psg_blip.utils.files import written_whole
+
 from .options import AddArgument, add_image_root, whole_number
 
-PURPOSE = "score a graphs.jsonl"
+EXAMPLE = "psg-blip score graphs.jsonl --annotations psg.json --image-root coco"
 
 
 class _Metrics(msgspec.Struct):

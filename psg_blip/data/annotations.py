@@ -12,8 +12,9 @@ from typing import Annotated, Any, Literal
 import msgspec
 import numpy as np
 
-from ..errors import PsgError, first_few
-from ..structures import Vocabulary
+from psg_blip.structures import Vocabulary
+from psg_blip.utils.errors import PsgError, first_few
+
 from .photos import MOST_PIXELS
 
 MOST_BYTES, MOST_SEGMENTS, MOST_RELATIONS = 2**32, 1000, 10_000

@@ -9,9 +9,10 @@ from typing import Any
 import numpy as np
 from detectron2.config import CfgNode, configurable
 
-from ..errors import PsgError
-from ..masks import IdMap, RunLengths
-from ..structures import SceneGraph, Vocabulary
+from psg_blip.structures import SceneGraph, Vocabulary
+from psg_blip.structures.masks import IdMap, RunLengths
+from psg_blip.utils.errors import PsgError
+
 from .catalog import model_vocabulary
 from .mapper import InferenceMapper, flips, handed_predicates
 from .records import Record, record_id_map, record_photo, true_graph

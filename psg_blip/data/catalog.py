@@ -10,8 +10,9 @@ from typing import Any
 from detectron2.config import CfgNode
 from detectron2.data import DatasetCatalog, Metadata, MetadataCatalog
 
-from ..errors import PsgError
-from ..structures import Vocabulary
+from psg_blip.structures import Vocabulary
+from psg_blip.utils.errors import PsgError
+
 from .annotations import Names, decode_json
 from .records import Record, Split, load_split
 

@@ -11,7 +11,8 @@ import numpy as np
 from tabulate import tabulate
 from tqdm import tqdm
 
-from ..errors import PsgError, first_few
+from psg_blip.utils.errors import PsgError, first_few
+
 from .annotations import AnnotationFile, Image, faults, place_of
 from .orientation import TURNS, swaps_axes
 from .photos import orientation_of

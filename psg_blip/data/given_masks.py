@@ -12,8 +12,9 @@ import msgspec
 import numpy as np
 import torch
 
-from ..errors import PsgError
-from ..masks import IdMap, RunLengths
+from psg_blip.structures.masks import IdMap, RunLengths
+from psg_blip.utils.errors import PsgError
+
 from .annotations import decode_json
 from .images import read_id_map
 

@@ -16,7 +16,8 @@ from detectron2.data import DatasetFromList
 from detectron2.utils import comm
 from torch.utils.data import DataLoader, Dataset
 
-from ..errors import PsgError
+from psg_blip.utils.errors import PsgError
+
 from .records import Record
 from .sampler import Sampler, build_sampler
 

@@ -9,10 +9,12 @@ import numpy as np
 import torch
 from detectron2.config import CfgNode, configurable
 
-from ..errors import PsgError
-from ..masks import IdMap
-from ..modes import GIVEN_MASKS, scored_mode
-from ..structures import Vocabulary
+from psg_blip.config.models import scored_mode
+from psg_blip.structures import Vocabulary
+from psg_blip.structures.masks import IdMap
+from psg_blip.structures.modes import GIVEN_MASKS
+from psg_blip.utils.errors import PsgError
+
 from .catalog import model_vocabulary
 from .images import fitted_size, resize_id_map, resize_photo
 from .records import Record, record_id_map, record_photo, true_graph

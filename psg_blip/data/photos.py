@@ -13,7 +13,7 @@ import PIL.Image
 import pillow_avif  # noqa: F401 (conda-forge's Pillow is built without AVIF)
 from PIL import ExifTags, ImageCms, ImageOps
 
-from ..errors import PsgError
+from psg_blip.utils.errors import PsgError
 
 MOST_PIXELS = 120_000_000
 FORMATS = ("JPEG", "PNG", "WEBP", "TIFF", "BMP", "GIF", "AVIF", "PPM", "JPEG2000")

@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Iterable
 from pathlib import Path
 
-from ..errors import PsgError
+from psg_blip.utils.errors import PsgError
 
 
 class RecordFinder:

@@ -8,9 +8,10 @@ from typing import Any
 import numpy as np
 from detectron2.structures import BoxMode
 
-from ..errors import PsgError
-from ..masks import IdMap, RunLengths
-from ..structures import SceneGraph, Vocabulary
+from psg_blip.structures import SceneGraph, Vocabulary
+from psg_blip.structures.masks import IdMap, RunLengths
+from psg_blip.utils.errors import PsgError
+
 from .annotations import Image, no_collection, read_annotations
 from .images import read_id_map
 from .orientation import swaps_axes, upright_box, upright_pixels

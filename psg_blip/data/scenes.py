@@ -14,7 +14,8 @@ from pathlib import Path
 import cv2
 import numpy as np
 
-from ..files import written_whole
+from psg_blip.utils.files import written_whole
+
 from .images import encode_png, write_id_map
 
 SIZE = 128

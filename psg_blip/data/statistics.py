@@ -5,7 +5,8 @@ from functools import cached_property
 
 import numpy as np
 
-from ..structures import Vocabulary
+from psg_blip.structures import Vocabulary
+
 from .records import Record
 
 

@@ -6,7 +6,8 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any, Self
 
-from ..structures import Vocabulary
+from psg_blip.structures import Vocabulary
+
 from .records import Record
 
 KEY_LENGTH = 16  # hexadecimal digits

@@ -2,23 +2,25 @@
 
 import argparse
 import re
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 import torch
 from detectron2.config import CfgNode
-from detectron2.engine import default_argument_parser
 
-from ..checkpoint import Weights
-from ..config import CONFIGS, MASK2FORMER_URL, check_model_names, model_kinds
-from ..errors import PsgError
-from ..settings.effects import ineffective, refuse
-from ..settings.layers import Layer, Values, flatten, load_layers
-from ..settings.ranges import check_ranges, check_types
-from ..settings.resuming import recorded_settings, resumed_config
-from ..settings.scoring import scoring_config
-from ..tasks import task_of
+from psg_blip.checkpoint import Weights
+from psg_blip.config import CONFIGS, MASK2FORMER_URL, check_model_names, model_kinds
+from psg_blip.modeling.base.task import task_of
+from psg_blip.settings.effects import ineffective, refuse
+from psg_blip.settings.layers import Layer, Values, flatten, load_layers
+from psg_blip.settings.ranges import check_ranges, check_types
+from psg_blip.settings.resuming import recorded_settings, resumed_config
+from psg_blip.settings.scoring import scoring_config
+from psg_blip.utils.errors import PsgError
+from psg_blip.utils.user_code import add_import_option
+
 from .output import CONFIG, checkpoints, last_checkpoint
 
 DEFAULT_CONFIG = CONFIGS / "catq_plus_R50.yaml"
@@ -50,13 +52,26 @@ class Plan:
         return vars(self) | {"weights": None}
 
 
+def add_run_arguments(add: Callable[..., object]) -> None:
+    """Declare detectron2's flags, and ours, through a parser's `add_argument`."""
+    add("--config-file", default="", metavar="FILE", help="by default catq_plus_R50.yaml")
+    add("--resume", action="store_true", help="go on from the last checkpoint in OUTPUT_DIR")
+    add("--eval-only", action="store_true", help="score MODEL.WEIGHTS, and do not train")
+    add("--num-gpus", type=int, default=1, help="the processes on each machine")
+    add("--num-machines", type=int, default=1, help="the machines")
+    add("--machine-rank", type=int, default=0, help="this machine's number, from 0")
+    add("--dist-url", default="auto", help="for several machines, tcp://FIRST_MACHINE:PORT")
+    add("--annotations", metavar="JSON", help="your own dataset, in place of the config's")
+    add("--image-root", metavar="DIR", help="the folder that its paths start from")
+    add_import_option(add)
+    add("opts", nargs=argparse.REMAINDER, metavar="KEY VALUE", help="overrides of the config")
+
+
 def argument_parser() -> argparse.ArgumentParser:
-    parser = default_argument_parser(epilog=EXAMPLES)
-    parser.set_defaults(dist_url="auto")
-    parser.add_argument(
-        "--annotations", metavar="JSON", help="your own dataset, in place of the config's"
+    parser = argparse.ArgumentParser(
+        epilog=EXAMPLES, formatter_class=argparse.RawDescriptionHelpFormatter
     )
-    parser.add_argument("--image-root", metavar="DIR", help="the folder that its paths start from")
+    add_run_arguments(parser.add_argument)
     return parser
 
 

@@ -10,8 +10,8 @@ import msgspec
 from detectron2.config import CfgNode
 from filelock import FileLock
 
-from ..data.annotations import Names, decode_json
-from ..data.catalog import (
+from psg_blip.data.annotations import Names, decode_json
+from psg_blip.data.catalog import (
     cut_validation,
     load_dataset,
     photo_of,
@@ -19,11 +19,11 @@ from ..data.catalog import (
     register_root,
     unregister,
 )
-from ..data.records import Record, Split, without_classes
-from ..data.scenes import write_scenes
-from ..errors import PsgError
-from ..structures import Vocabulary
-from ..tasks import task_of
+from psg_blip.data.records import Record, Split, without_classes
+from psg_blip.data.scenes import write_scenes
+from psg_blip.modeling.base.task import task_of
+from psg_blip.structures import Vocabulary
+from psg_blip.utils.errors import PsgError
 
 logger = logging.getLogger(__name__)
 

@@ -13,13 +13,14 @@ from detectron2.evaluation.testing import flatten_results_dict
 from detectron2.utils import comm
 from tqdm import tqdm
 
-from ..data.loader import inference_batches
-from ..data.records import Split
-from ..data.trained_on import TrainedOn
-from ..modeling.trainable import Trainable
-from ..precision import mixed_precision
-from ..settings.effects import effective_config
-from ..tasks import task_of
+from psg_blip.data.loader import inference_batches
+from psg_blip.data.records import Split
+from psg_blip.data.trained_on import TrainedOn
+from psg_blip.modeling.base.model import BaseModel
+from psg_blip.modeling.base.task import task_of
+from psg_blip.settings.effects import effective_config
+from psg_blip.utils.precision import mixed_precision
+
 from . import results
 from .datasets import RunData
 
@@ -28,7 +29,7 @@ logger = logging.getLogger(__name__)
 
 def evaluate(
     cfg: CfgNode,
-    model: Trainable,
+    model: BaseModel,
     data: RunData,
     trained_on: TrainedOn,
     scored: results.Scored,
@@ -90,7 +91,7 @@ def _shared_folder(cfg: CfgNode, scored: results.Scored) -> Path:
 
 def _process(
     cfg: CfgNode,
-    model: Trainable,
+    model: BaseModel,
     evaluator: Any,
     name: str,
     split: Split,

@@ -19,7 +19,8 @@ from detectron2.engine import launch as launch_on_gpus
 from detectron2.utils import comm
 from tqdm import tqdm
 
-from ..errors import PsgError
+from psg_blip.utils.errors import PsgError
+
 from .stopping import TERMINATED, StopRequest, leave_terminal_to_parent
 
 Main = Callable[[], None]

@@ -1,10 +1,11 @@
 """A score means what its name says: validation and held-out data are data not trained on."""
 
-from ..checkpoint import Weights
-from ..data.catalog import cut_validation, load_dataset
-from ..data.records import without_classes
-from ..data.trained_on import TrainedOn
-from ..errors import PsgError
+from psg_blip.checkpoint import Weights
+from psg_blip.data.catalog import cut_validation, load_dataset
+from psg_blip.data.records import without_classes
+from psg_blip.data.trained_on import TrainedOn
+from psg_blip.utils.errors import PsgError
+
 from .datasets import RunData
 
 

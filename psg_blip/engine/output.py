@@ -8,8 +8,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from ..errors import PsgError
-from ..weight_files import read_file
+from psg_blip.utils.errors import PsgError
+from psg_blip.utils.weight_files import read_file
 
 logger = logging.getLogger(__name__)
 

@@ -15,11 +15,12 @@ from typing import Any, NamedTuple
 
 from detectron2.config import CfgNode
 
-from ..data.records import Split
-from ..evaluation import save_recall_plot
-from ..files import written_whole
-from ..settings.effects import Stage, stage_of, why_no_effect
-from ..settings.layers import flatten
+from psg_blip.data.records import Split
+from psg_blip.evaluation import save_recall_plot
+from psg_blip.settings.effects import Stage, stage_of, why_no_effect
+from psg_blip.settings.layers import flatten
+from psg_blip.utils.files import written_whole
+
 from .output import CONFIG, FINAL, checkpoints
 
 EVALUATIONS = "evaluations"

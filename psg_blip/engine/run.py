@@ -14,20 +14,21 @@ from detectron2.utils import comm
 from detectron2.utils.env import seed_all_rng
 from detectron2.utils.logger import setup_logger
 
-from ..checkpoint import Weights
-from ..config import set_vocabulary
-from ..data.trained_on import TrainedOn
-from ..errors import PsgError, exit_on_mistake
-from ..files import written_whole
-from ..modeling.trainable import Trainable
-from ..precision import has_bf16
-from ..settings.effects import effective_config, why_no_effect
-from ..settings.layers import assign, flatten
-from ..settings.resuming import forbidden_changes
+from psg_blip.checkpoint import Weights
+from psg_blip.config import set_vocabulary
+from psg_blip.data.trained_on import TrainedOn
+from psg_blip.modeling.base.model import BaseModel
+from psg_blip.settings.effects import effective_config, why_no_effect
+from psg_blip.settings.layers import assign, flatten
+from psg_blip.settings.resuming import forbidden_changes
+from psg_blip.utils.errors import PsgError, exit_on_mistake
+from psg_blip.utils.files import written_whole
+from psg_blip.utils.precision import has_bf16
+
 from .arguments import Plan, argument_parser, make_plan
 from .datasets import RunData, load_run_data
 from .evaluation import evaluate
-from .keeping import Keeper
+from .hooks import CheckpointHook
 from .launch import launch
 from .leakage import require_unseen, trained_on_by
 from .output import CONFIG, sole_writer
@@ -117,7 +118,7 @@ def _train(plan: Plan, data: RunData) -> None:
     trainer = Trainer(cfg, model, data.training, state)
     del plan.weights, state, data.training[:]  # the model and the loader hold their own copies
     scorer = partial(evaluate, cfg, model, data, trained_on)
-    trainer.run(Keeper(scorer, list(data.validation), record, plan.resumed_from))
+    trainer.run(CheckpointHook(scorer, list(data.validation), record, plan.resumed_from))
 
 
 def _require_same_run(plan: Plan, weights: Weights, data: RunData) -> None:
@@ -136,7 +137,7 @@ def _require_same_run(plan: Plan, weights: Weights, data: RunData) -> None:
     logger.info(f"Going on from {weights.source}, after {state['steps']} steps")
 
 
-def _build(plan: Plan, data: RunData) -> tuple[CfgNode, Trainable]:
+def _build(plan: Plan, data: RunData) -> tuple[CfgNode, BaseModel]:
     """The model with its weights, and the config that it was built from."""
     _take_vocabulary(plan, data)
     cfg = plan.cfg.clone()

@@ -14,12 +14,13 @@ from detectron2.utils import comm
 from torch import Tensor, nn
 from torch.nn.parallel import DistributedDataParallel
 
-from ..data.loader import training_batches
-from ..data.records import Record
-from ..errors import PsgError
-from ..modeling.trainable import Trainable
-from ..precision import mixed_precision
-from ..tasks import task_of
+from psg_blip.data.loader import training_batches
+from psg_blip.data.records import Record
+from psg_blip.modeling.base.model import BaseModel
+from psg_blip.modeling.base.task import task_of
+from psg_blip.utils.errors import PsgError
+from psg_blip.utils.precision import mixed_precision
+
 from .solver import Schedule, build_optimizer
 from .stopping import StopRequest
 
@@ -32,7 +33,7 @@ class Trainer(TrainerBase):
     def __init__(
         self,
         cfg: CfgNode,
-        model: Trainable,
+        model: BaseModel,
         records: list[Record],
         state: dict[str, Any] | None = None,
     ) -> None:

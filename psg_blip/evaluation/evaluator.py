@@ -10,12 +10,13 @@ from typing import IO, Any
 from detectron2.evaluation import DatasetEvaluator
 from detectron2.utils import comm
 
-from ..data.catalog import load_dataset
-from ..data.records import Record, Split, true_graph
-from ..errors import PsgError
-from ..files import partial_path
-from ..graph_file import encode_graph
-from ..structures import SceneGraph, Vocabulary
+from psg_blip.data.catalog import load_dataset
+from psg_blip.data.records import Record, Split, true_graph
+from psg_blip.formats.graphs.writer import encode_graph
+from psg_blip.structures import SceneGraph, Vocabulary
+from psg_blip.utils.errors import PsgError
+from psg_blip.utils.files import partial_path
+
 from .scorer import PROTOCOLS, scorer_for
 
 CHUNK_BYTES = 2**23

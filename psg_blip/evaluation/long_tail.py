@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from ..files import written_whole
+from psg_blip.utils.files import written_whole
 
 GROUPS = ("head", "body", "tail")
 

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ..masks import RunLengths
+from psg_blip.structures.masks import RunLengths
 
 
 @dataclass

@@ -2,9 +2,10 @@
 
 import numpy as np
 
-from ..data.records import Record, Split, true_graph
-from ..data.statistics import LabelStatistics
-from ..structures import SceneGraph, Vocabulary
+from psg_blip.data.records import Record, Split, true_graph
+from psg_blip.data.statistics import LabelStatistics
+from psg_blip.structures import SceneGraph, Vocabulary
+
 from .scorer import Scorer, Scores
 
 

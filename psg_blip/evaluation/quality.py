@@ -2,7 +2,8 @@
 
 import numpy as np
 
-from ..structures import SceneGraph, Vocabulary
+from psg_blip.structures import SceneGraph, Vocabulary
+
 from .overlap import Overlap
 
 

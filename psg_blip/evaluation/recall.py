@@ -4,7 +4,8 @@ from typing import Any
 
 import numpy as np
 
-from ..structures import SceneGraph
+from psg_blip.structures import SceneGraph
+
 from .overlap import Overlap
 
 KS = (20, 50, 100)

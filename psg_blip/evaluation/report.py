@@ -2,7 +2,8 @@
 
 from tabulate import tabulate
 
-from ..modes import MEANINGS
+from psg_blip.structures.modes import MEANINGS
+
 from .recall import KS
 from .scorer import PROTOCOLS, Scores
 

@@ -5,12 +5,13 @@ from typing import Any
 
 import numpy as np
 
-from ..data.record_finder import RecordFinder
-from ..data.records import Record, Split, true_graph
-from ..errors import PsgError
-from ..graph_reader import Entry, read_graphs, require_best_first
-from ..modes import TAGGED
-from ..structures import SceneGraph, Vocabulary
+from psg_blip.data.record_finder import RecordFinder
+from psg_blip.data.records import Record, Split, true_graph
+from psg_blip.formats.graphs.reader import Entry, read_graphs, require_best_first
+from psg_blip.structures import SceneGraph, Vocabulary
+from psg_blip.structures.modes import TAGGED
+from psg_blip.utils.errors import PsgError
+
 from .long_tail import frequency_groups, group_recalls
 from .overlap import Overlap
 from .quality import PanopticQuality

@@ -4,9 +4,9 @@ from typing import Any
 
 import numpy as np
 
-from ..data.records import Split
-from ..modes import TAGGED
-from ..structures import SceneGraph, Vocabulary
+from psg_blip.data.records import Split
+from psg_blip.structures import SceneGraph, Vocabulary
+from psg_blip.structures.modes import TAGGED
 
 
 def average_precision(scores: np.ndarray, true: np.ndarray) -> float:

@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from ..utils.boxes import box_ious
+from psg_blip.utils.boxes import box_ious
 
 SAME_OBJECT_IOU = 0.6
 

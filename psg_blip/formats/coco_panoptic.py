@@ -8,8 +8,8 @@ from pathlib import Path, PurePosixPath
 
 import msgspec
 
-from ..data.annotations import Coordinate, Index, Segment, decode_json
-from ..errors import PsgError
+from psg_blip.data.annotations import Coordinate, Index, Segment, decode_json
+from psg_blip.utils.errors import PsgError
 
 
 class CocoSegment(Segment, gc=False):

@@ -5,7 +5,8 @@ from pathlib import Path
 
 import msgspec
 
-from ..data.annotations import decode_json
+from psg_blip.data.annotations import decode_json
+
 from .box_graph import Box, BoxGraph
 
 

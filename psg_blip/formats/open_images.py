@@ -4,7 +4,8 @@ import csv
 from collections.abc import Iterator
 from pathlib import Path
 
-from ..errors import PsgError
+from psg_blip.utils.errors import PsgError
+
 from .box_graph import Box, BoxGraph
 
 # The table gives shares of the sides and no sizes, so each photo gets the commonest one.

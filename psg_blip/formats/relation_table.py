@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
-from ..errors import PsgError
+from psg_blip.utils.errors import PsgError
 
 MOST_BYTES = 2**28
 HEADINGS = {

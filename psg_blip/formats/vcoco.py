@@ -5,7 +5,8 @@ from pathlib import Path
 
 import msgspec
 
-from ..data.annotations import decode_json
+from psg_blip.data.annotations import decode_json
+
 from .box_graph import Box, BoxGraph
 
 # The file has no sizes. A photo is taken to be at least as large as COCO's smaller side often is.

@@ -6,8 +6,9 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from ..modeling.ops import Linear
-from ..precision import has_bf16
+from psg_blip.utils.precision import has_bf16
+
+from .linear import Linear
 
 ATTENTION_SCORES_AT_ONCE = 2**20  # so that a block of scores stays in the CPU's cache
 MLP_ROWS_AT_ONCE = 2048

@@ -8,9 +8,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..formats.box_graph import BoxGraph
-from ..structures import SceneGraph
-from ..utils.boxes import box_ious
+from psg_blip.formats.box_graph import BoxGraph
+from psg_blip.structures import SceneGraph
+from psg_blip.utils.boxes import box_ious
+
 from .translation import OPENPSG, translation_of
 
 MIN_IOU = 0.5

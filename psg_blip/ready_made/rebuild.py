@@ -10,18 +10,19 @@ from safetensors.torch import save
 from torch import Tensor
 from tqdm import tqdm
 
-from ..checkpoint.pack import pack
-from ..config import SHIPPED_WEIGHTS
-from ..data.annotations import read_annotations
-from ..data.catalog import register_psg, unregister
-from ..data.photos import read_photo
-from ..data.records import Record, to_record
-from ..engine import run
-from ..errors import PsgError
-from ..files import require_unused
-from ..formats.box_graph import BoxGraph
-from ..segmenters import stuff_head
-from ..segmenters.default import FrozenNetworks, Things, panoptic_graph, stuff_probs
+from psg_blip.checkpoint.pack import pack
+from psg_blip.config import SHIPPED_WEIGHTS
+from psg_blip.data.annotations import read_annotations
+from psg_blip.data.catalog import register_psg, unregister
+from psg_blip.data.photos import read_photo
+from psg_blip.data.records import Record, to_record
+from psg_blip.engine import run
+from psg_blip.formats.box_graph import BoxGraph
+from psg_blip.segmenters import stuff_head
+from psg_blip.segmenters.default import FrozenNetworks, Things, panoptic_graph, stuff_probs
+from psg_blip.utils.errors import PsgError
+from psg_blip.utils.files import require_unused
+
 from . import sources
 from .region_naming import RegionNamer, find_regions
 from .stuff_training import UnlabelledPhoto, labelled_examples, patch_shares, train_stuff_head

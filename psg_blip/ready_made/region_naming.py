@@ -12,9 +12,9 @@ import torch.nn.functional as F
 from scipy.cluster.vq import kmeans2
 from torch import Tensor
 
-from ..modeling.mask2former_weights import COCO
-from ..modeling.siglip import GRID, Siglip
-from ..structures import plain_name
+from psg_blip.data.coco import COCO
+from psg_blip.modeling.pretrained.siglip import GRID, Siglip
+from psg_blip.structures import plain_name
 
 CLUSTERS = 7
 MIN_REGION_SHARE = 0.03

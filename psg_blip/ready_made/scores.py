@@ -7,11 +7,12 @@ from pathlib import Path
 import numpy as np
 from tqdm import tqdm
 
-from ..data.records import load_split
-from ..formats.box_graph import BoxGraph
-from ..modeling.context_crf.inputs import ordered_pairs
-from ..predictor import Predictor
-from ..structures import SceneGraph
+from psg_blip.data.records import load_split
+from psg_blip.formats.box_graph import BoxGraph
+from psg_blip.modeling.context_crf.inputs import ordered_pairs
+from psg_blip.predictor import Predictor
+from psg_blip.structures import SceneGraph
+
 from .matching import sayable_triplets, triplet_recall
 from .sources import translate, vrd_graph, vrd_training_graphs
 from .translation import OPENPSG

@@ -9,15 +9,16 @@ from typing import Any
 import msgspec
 import numpy as np
 
-from ..data.annotations import Scope
-from ..data.box_mapper import record_boxes
-from ..data.records import Record, load_split
-from ..files import written_whole
-from ..formats.box_graph import BoxGraph
-from ..formats.hicodet import read_hicodet
-from ..formats.open_images import read_open_images
-from ..formats.vcoco import read_vcoco
-from ..structures import SceneGraph, Vocabulary
+from psg_blip.data.annotations import Scope
+from psg_blip.data.box_mapper import record_boxes
+from psg_blip.data.records import Record, load_split
+from psg_blip.formats.box_graph import BoxGraph
+from psg_blip.formats.hicodet import read_hicodet
+from psg_blip.formats.open_images import read_open_images
+from psg_blip.formats.vcoco import read_vcoco
+from psg_blip.structures import SceneGraph, Vocabulary
+from psg_blip.utils.files import written_whole
+
 from .matching import matching_segments
 from .translation import OPENPSG, read_table, translation_of
 

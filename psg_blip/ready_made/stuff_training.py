@@ -14,10 +14,10 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from ..data.records import Record, record_photo, true_graph
-from ..modeling.mask2former_weights import COCO
-from ..segmenters.dinov2 import PatchEncoder
-from ..segmenters.stuff_head import NOT_STUFF, StuffHead
+from psg_blip.data.coco import COCO
+from psg_blip.data.records import Record, record_photo, true_graph
+from psg_blip.segmenters.dinov2 import PatchEncoder
+from psg_blip.segmenters.stuff_head import NOT_STUFF, StuffHead
 
 VOID_WEIGHT = 0.3  # a pixel that COCO leaves unlabelled is often stuff all the same
 FOUND_THING_WEIGHT = 0.5

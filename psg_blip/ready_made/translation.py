@@ -15,8 +15,8 @@ from dataclasses import dataclass, replace
 from functools import cache
 from pathlib import Path
 
-from ..modeling.mask2former_weights import COCO
-from ..structures import plain_name
+from psg_blip.data.coco import COCO
+from psg_blip.structures import plain_name
 
 TABLES = Path(__file__).with_name("tables")
 PREDICATES = (

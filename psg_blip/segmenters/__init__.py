@@ -4,7 +4,8 @@ from pathlib import Path
 
 import torch
 
-from ..checkpoint import packed
+from psg_blip.checkpoint import packed
+
 from .base import PhotoSegmenter
 from .checkpoint import CheckpointSegmenter
 from .default import DefaultSegmenter, holds_default_models

@@ -4,10 +4,10 @@ from abc import ABC, abstractmethod
 
 import numpy as np
 
-from ..data.records import Record
-from ..errors import PsgError
-from ..masks import RunLengths
-from ..structures import SceneGraph
+from psg_blip.data.records import Record
+from psg_blip.structures import SceneGraph
+from psg_blip.structures.masks import RunLengths
+from psg_blip.utils.errors import PsgError
 
 
 class PhotoSegmenter(ABC):

@@ -5,13 +5,13 @@ from dataclasses import replace
 import numpy as np
 import torch
 
-from ..data.mapper import InferenceMapper
-from ..data.records import Record
-from ..errors import PsgError
-from ..loading import Trained
-from ..modeling.mask_model import MaskModel
-from ..precision import mixed_precision
-from ..structures import SceneGraph
+from psg_blip.checkpoint.loaded import LoadedCheckpoint
+from psg_blip.data.mapper import InferenceMapper
+from psg_blip.data.records import Record
+from psg_blip.structures import SceneGraph
+from psg_blip.utils.errors import PsgError
+from psg_blip.utils.precision import mixed_precision
+
 from .base import PhotoSegmenter
 
 
@@ -25,9 +25,9 @@ class CheckpointSegmenter(PhotoSegmenter):
     """
 
     def __init__(self, source: str, device: torch.device, amp: bool) -> None:
-        trained = Trained(source, str(device), official_config="mask2former_R50.yaml")
+        trained = LoadedCheckpoint(source, str(device), official_config="mask2former_R50.yaml")
         self.model = trained.build()
-        if not isinstance(self.model, MaskModel):
+        if not self.model.finds_masks:
             raise PsgError(f"{source} holds a {trained.name}, which finds no masks")
         self.mapper = InferenceMapper(trained.cfg)
         self.amp = amp and trained.cfg.TEST.AMP

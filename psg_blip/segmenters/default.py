@@ -11,15 +11,16 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ..config import SHIPPED_WEIGHTS
-from ..data.images import fitted_size, resize_photo
-from ..data.records import Record
-from ..errors import PsgError
-from ..layers.frozen import inference_dtype
-from ..masks import IdMap, RunLengths
-from ..modeling.mask2former_weights import COCO
-from ..structures import SceneGraph
-from ..utils.boxes import box_ious
+from psg_blip.config import SHIPPED_WEIGHTS
+from psg_blip.data.coco import COCO
+from psg_blip.data.images import fitted_size, resize_photo
+from psg_blip.data.records import Record
+from psg_blip.layers.frozen import inference_dtype
+from psg_blip.structures import SceneGraph
+from psg_blip.structures.masks import IdMap, RunLengths
+from psg_blip.utils.boxes import box_ious
+from psg_blip.utils.errors import PsgError
+
 from . import merge, stuff_head
 from .base import PhotoSegmenter
 from .detr import DETR, MAX_LONG_SIDE, SHORT_SIDE, ThingDetector

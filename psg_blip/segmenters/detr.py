@@ -8,10 +8,10 @@ import torch
 from detectron2.data.datasets.builtin_meta import COCO_CATEGORIES
 from torchvision.ops import box_convert, nms
 
-from ..data.images import fitted_size
-from ..layers.frozen import fold_batch_norms, freeze
-from ..modeling.pretrained import load_pretrained, network_input
-from ..utils.downloads import HubModel
+from psg_blip.data.images import fitted_size
+from psg_blip.layers.frozen import fold_batch_norms, freeze
+from psg_blip.modeling.pretrained.loading import load_pretrained, network_input
+from psg_blip.utils.downloads import HubModel
 
 DETR = HubModel("facebook/detr-resnet-50", "1d5f47bd3bdd2c4bbfa585418ffe6da5028b4c0b")
 SHORT_SIDE = 800

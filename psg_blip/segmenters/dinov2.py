@@ -7,9 +7,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ..layers.frozen import freeze
-from ..modeling.pretrained import load_pretrained, network_input
-from ..utils.downloads import HubModel
+from psg_blip.layers.frozen import freeze
+from psg_blip.modeling.pretrained.loading import load_pretrained, network_input
+from psg_blip.utils.downloads import HubModel
 
 DINOV2 = HubModel("facebook/dinov2-small", "ed25f3a31f01632728cabb09d1542f84ab7b0056")
 PATCH_SIDE = 14

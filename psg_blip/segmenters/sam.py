@@ -6,9 +6,9 @@ import cv2
 import numpy as np
 import torch
 
-from ..layers.frozen import Rowwise, freeze
-from ..modeling.pretrained import load_pretrained, network_input
-from ..utils.downloads import HubModel
+from psg_blip.layers.frozen import Rowwise, freeze
+from psg_blip.modeling.pretrained.loading import load_pretrained, network_input
+from psg_blip.utils.downloads import HubModel
 
 SAM = HubModel("facebook/sam2.1-hiera-tiny", "de431c4043854a71d8101e17995dfe596bf101a5")
 SIDE = 768  # SAM was trained at 1024, which takes twice as long for about the same masks

@@ -7,9 +7,10 @@ from safetensors import SafetensorError
 from safetensors.torch import load_file
 from torch import Tensor, nn
 
-from ..errors import PsgError
-from ..modeling.mask2former_weights import COCO
-from ..weight_files import load_exactly
+from psg_blip.data.coco import COCO
+from psg_blip.utils.errors import PsgError
+from psg_blip.utils.weight_files import load_exactly
+
 from .dinov2 import FEATURE_DIM
 
 FILE_NAME = "stuff_head.safetensors"

@@ -11,15 +11,16 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from ..data.images import fitted_size, resize_photo
-from ..data.records import Record
-from ..errors import PsgError
-from ..modeling.mask2former_weights import COCO
-from ..modeling.panoptic import STRIDE, Frame, panoptic_segments
-from ..modeling.pretrained import load_pretrained, network_input
-from ..precision import mixed_precision
-from ..structures import SceneGraph, Vocabulary, plain_name
-from ..utils.downloads import quiet_transformers
+from psg_blip.data.coco import COCO
+from psg_blip.data.images import fitted_size, resize_photo
+from psg_blip.data.records import Record
+from psg_blip.modeling.mask2former.panoptic import STRIDE, Frame, panoptic_segments
+from psg_blip.modeling.pretrained.loading import load_pretrained, network_input
+from psg_blip.structures import SceneGraph, Vocabulary, plain_name
+from psg_blip.utils.downloads import quiet_transformers
+from psg_blip.utils.errors import PsgError
+from psg_blip.utils.precision import mixed_precision
+
 from .base import PhotoSegmenter
 
 # Mask2Former's own settings.

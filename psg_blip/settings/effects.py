@@ -9,9 +9,10 @@ from enum import Enum, auto
 
 from detectron2.config import CfgNode
 
-from ..config import is_foreign_model, model_kinds
-from ..errors import PsgError
-from ..modeling.blip2_weights import is_lavis
+from psg_blip.config import is_foreign_model, model_kinds
+from psg_blip.modeling.blip2.weights import is_lavis
+from psg_blip.utils.errors import PsgError
+
 from .layers import COMMAND_LINE, OWN_DATASETS, Layer, assign, default_config, flatten
 
 
@@ -48,7 +49,7 @@ CATQ = model("CATQ")
 CRF = model("CRF", "Mask2FormerCRF")
 CONTEXT_CRF = model("ContextCRF")
 MASKS = model("MaskModel", called="a model that finds masks")
-BACKBONE = model("Model", called="a model with a backbone")
+BACKBONE = model("ImageModel", called="a model with a backbone")
 PHOTOS = model("MaskModel", "CRF", "MLGCN", called="a model that trains on whole photos")
 GRAPH_STAGE = model("SGTExpansion", "SGTLayout")
 CROP_STAGE = model("SGTLayout", "SGTImage")
@@ -138,6 +139,11 @@ EFFECTS: dict[Stage, dict[str, tuple[When, ...]]] = {
         "MODEL.DIM": (MASKS,),
         "MODEL.PIXEL_DECODER": (MASKS,),
         "MODEL.DECODER": (MASKS,),
+        "MODEL.RELATION_HEAD": (CATQ,),
+        "MODEL.CONTEXT_FUSION": (CATQ,),
+        "MODEL.SOAG": (CATQ,),
+        "MODEL.MATCHER": (MASKS,),
+        "MODEL.PREDICATE_LOSS": (SOFTMAX,),
         "MODEL.CATQ.GROUNDED": (CATQ,),
         "MODEL.CATQ.SOAG": (CATQ,),
         "MODEL.CATQ.FUSION_LAYERS": (CATQ,),

@@ -11,8 +11,8 @@ from typing import Any
 import yaml
 from detectron2.config import CfgNode, get_cfg
 
-from ..config import CONFIGS, add_psg_config
-from ..errors import PsgError
+from psg_blip.config import CONFIGS, add_psg_config
+from psg_blip.utils.errors import PsgError
 
 Values = dict[str, Any]  # by dotted key, as in "SOLVER.BASE_LR"
 COMMAND_LINE = "the command line"

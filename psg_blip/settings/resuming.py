@@ -10,10 +10,11 @@ from typing import NamedTuple
 
 from detectron2.config import CfgNode
 
-from ..checkpoint import Weights
-from ..errors import PsgError
-from ..utils.downloads import means_hub
-from ..weight_files import is_url
+from psg_blip.checkpoint import Weights
+from psg_blip.utils.downloads import means_hub
+from psg_blip.utils.errors import PsgError
+from psg_blip.utils.weight_files import is_url
+
 from .effects import ineffective, refuse, why_no_effect
 from .layers import COMMAND_LINE, Layer, Values, apply_layer, assign, default_config, flatten
 

@@ -2,7 +2,8 @@
 
 from detectron2.config import CfgNode
 
-from ..checkpoint import Weights
+from psg_blip.checkpoint import Weights
+
 from .effects import Stage, ineffective, refuse, stage_of
 from .layers import Layer, Values, assign, flatten
 from .resuming import recorded_settings
@@ -21,7 +22,7 @@ def scoring_config(layers: list[Layer], weights: Weights, has_file: bool) -> tup
     """
     *files, command_line = layers
     cfg = command_line.result.clone()
-    weights.give_architecture(cfg)
+    weights.apply_to_cfg(cfg)
     trained = flatten(files[-1].result)
     overruled = {}
     if weights.config is not None:

@@ -13,13 +13,14 @@ import numpy as np
 from tabulate import tabulate
 from tqdm import tqdm
 
-from ..data.annotations import read_annotations
-from ..data.records import to_record
-from ..errors import PsgError
-from ..files import written_whole
-from ..graph_file import encode_graph
-from ..graph_reader import Entry, read_graphs
-from ..structures import SceneGraph, Vocabulary
+from psg_blip.data.annotations import read_annotations
+from psg_blip.data.records import to_record
+from psg_blip.formats.graphs.reader import Entry, read_graphs
+from psg_blip.formats.graphs.writer import encode_graph
+from psg_blip.structures import SceneGraph, Vocabulary
+from psg_blip.utils.errors import PsgError
+from psg_blip.utils.files import written_whole
+
 from .completion import Completer
 from .questions import label_graph
 

@@ -6,9 +6,10 @@ from pathlib import Path
 
 import numpy as np
 
-from ..errors import PsgError
-from ..loading import Trained
-from ..structures import SceneGraph, Suggestions
+from psg_blip.checkpoint.loaded import LoadedCheckpoint
+from psg_blip.structures import SceneGraph, Suggestions
+from psg_blip.utils.errors import PsgError
+
 from .embedding import HIDDEN
 from .expansion import SGTExpansion
 from .parts import parts
@@ -21,8 +22,10 @@ SURE = 0.5  # a new node gets its likeliest relation, and any other that is this
 class Completer:
     """Runs a checkpoint of the expansion stage, on the GPU if there is one. It reads labels, and no masks."""
 
-    def __init__(self, checkpoint: str | Path | Trained, device: str | None = None) -> None:
-        trained = Trained.of(checkpoint, device)
+    def __init__(
+        self, checkpoint: str | Path | LoadedCheckpoint, device: str | None = None
+    ) -> None:
+        trained = LoadedCheckpoint.of(checkpoint, device)
         if trained.name != "SGTExpansion":
             raise PsgError(
                 f"{trained.weights.source} holds the model {trained.name}, and not SGTExpansion"

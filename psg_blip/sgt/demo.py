@@ -4,14 +4,15 @@ import json
 from itertools import count
 from pathlib import Path
 
-from ..config import CONFIGS
-from ..data.catalog import load_dataset
-from ..data.records import record_photo
-from ..demo import train_on_cpu
-from ..engine.datasets import register_named
-from ..settings import load_config
-from ..settings.effects import why_no_effect
-from ..visualisation import encode_png
+from psg_blip.config import CONFIGS
+from psg_blip.data.catalog import load_dataset
+from psg_blip.data.records import record_photo
+from psg_blip.demo import train_on_cpu
+from psg_blip.engine.datasets import register_named
+from psg_blip.settings import load_config
+from psg_blip.settings.effects import why_no_effect
+from psg_blip.visualisation import encode_png
+
 from .outpaint import WIDER, outpaint
 from .outpainting import Outpainter
 from .scoring import format_table

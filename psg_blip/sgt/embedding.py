@@ -7,10 +7,10 @@ import torch
 from detectron2.config import CfgNode
 from torch import Tensor, nn
 
-from ..errors import PsgError
-from ..modeling.label_table import LabelTable
-from ..modeling.ops import send
-from ..structures import SceneGraph, Vocabulary
+from psg_blip.layers.device import to_device
+from psg_blip.modeling.base.label_table import LabelTable
+from psg_blip.structures import SceneGraph, Vocabulary
+from psg_blip.utils.errors import PsgError
 
 HIDDEN = -1  # in place of a class
 NODE_LIMITS = range(2, 129)
@@ -31,7 +31,7 @@ def padded(arrays: Sequence[np.ndarray], device: torch.device) -> Tensor:
     )
     for row, array in zip(stack, arrays, strict=True):
         row[: len(array)] = array
-    return send(stack, device)
+    return to_device(stack, device)
 
 
 def presence(graphs: Sequence[SceneGraph], device: torch.device) -> Tensor:
@@ -44,7 +44,7 @@ def relation_cells(graphs: Sequence[SceneGraph], device: torch.device) -> Tensor
     cells = np.zeros((len(graphs), count, count, len(graphs[0].vocabulary.predicates)), np.float32)
     for own, graph in zip(cells, graphs, strict=True):
         own[tuple(graph.edges.T)] = 1
-    return (shares := send(cells, device)) / shares.sum(-1, keepdim=True).clamp(min=1)
+    return (shares := to_device(cells, device)) / shares.sum(-1, keepdim=True).clamp(min=1)
 
 
 class LabelEmbedding(nn.Module):

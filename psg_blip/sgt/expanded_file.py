@@ -8,12 +8,12 @@ from typing import Annotated
 import msgspec
 import numpy as np
 
-from ..errors import PsgError
-from ..files import written_whole
-from ..graph_file import MOST_LINE_BYTES, MOST_NODES, Mask, Versioned
-from ..graph_reader import mask_fault
-from ..masks import RunLengths
-from ..structures import SceneGraph, Suggestions, Vocabulary
+from psg_blip.formats.graphs.reader import mask_fault
+from psg_blip.formats.graphs.writer import MOST_LINE_BYTES, MOST_NODES, Mask, Versioned
+from psg_blip.structures import SceneGraph, Suggestions, Vocabulary
+from psg_blip.structures.masks import RunLengths
+from psg_blip.utils.errors import PsgError
+from psg_blip.utils.files import written_whole
 
 VERSION = 1
 

@@ -14,13 +14,17 @@ from detectron2.config import CfgNode, configurable
 from detectron2.modeling import META_ARCH_REGISTRY
 from torch import Tensor, nn
 
-from ..data.catalog import model_vocabulary
-from ..data.records import Record
-from ..modeling.counts import StepCounts
-from ..modeling.trainable import Trainable, require_finite
-from ..structures import Vocabulary
+from psg_blip.data.catalog import model_vocabulary
+from psg_blip.data.records import Record
+from psg_blip.modeling.base.counts import StepCounts
+from psg_blip.modeling.base.model import BaseModel, require_finite
+from psg_blip.modeling.base.task import Task
+from psg_blip.structures import Vocabulary
+
+from . import config
 from .embedding import HIDDEN, GraphEmbedding, node_limit, padded, presence, relation_cells
 from .questions import Question
+from .tasks import TASKS
 from .transformer import GraphTransformer
 
 RELATED_WEIGHT = 0.3
@@ -39,10 +43,14 @@ class Answer(NamedTuple):
 
 
 @META_ARCH_REGISTRY.register()
-class SGTExpansion(Trainable):
+class SGTExpansion(BaseModel):
     """In training each input has a "question" and its whole "graph". In inference "questions" get "answers"."""
 
     class_heads, predicate_heads = ("class_head.",), ("predicate_head.",)
+
+    is_predictor = False
+    usage = "complete graphs.jsonl --weights FOLDER --output DIR"
+    config_keys = config.EXPANSION_KEYS
 
     @configurable
     def __init__(
@@ -67,6 +75,10 @@ class SGTExpansion(Trainable):
             nn.Linear(dim, 1),
         )
         self.converter = nn.Linear(dim, dim) if embedding.converter else None
+
+    @classmethod
+    def task(cls, cfg: CfgNode) -> Task:
+        return TASKS["SGTExpansion"]
 
     @classmethod
     def from_config(cls, cfg: CfgNode) -> dict[str, Any]:

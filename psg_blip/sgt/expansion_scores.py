@@ -7,8 +7,9 @@ import numpy as np
 from detectron2.config import CfgNode
 from scipy.stats import rankdata
 
-from ..data.records import Record, Split
-from ..structures import SceneGraph
+from psg_blip.data.records import Record, Split
+from psg_blip.structures import SceneGraph
+
 from .priors import CountedPrior
 from .questions import about_class, about_relation, label_graph
 from .scoring import Rows, StageEvaluator, Table, mean, rng_for, training_records

@@ -10,14 +10,15 @@ import cv2
 import numpy as np
 from detectron2.config import CfgNode
 
-from ..data.box_mapper import record_boxes
-from ..data.catalog import model_vocabulary
-from ..data.images import fitted_size, resize_photo
-from ..data.mapper import flips, handed_predicates
-from ..data.records import Record, Split, record_id_map, record_photo, true_graph
-from ..errors import PsgError
-from ..masks import IdMap
-from ..structures import SceneGraph
+from psg_blip.data.box_mapper import record_boxes
+from psg_blip.data.catalog import model_vocabulary
+from psg_blip.data.images import fitted_size, resize_photo
+from psg_blip.data.mapper import flips, handed_predicates
+from psg_blip.data.records import Record, Split, record_id_map, record_photo, true_graph
+from psg_blip.structures import SceneGraph
+from psg_blip.structures.masks import IdMap
+from psg_blip.utils.errors import PsgError
+
 from .scoring import rng_for
 
 GRID = 16  # a canvas is resized to a multiple of this

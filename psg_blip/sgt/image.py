@@ -9,24 +9,32 @@ from detectron2.config import CfgNode, configurable
 from detectron2.modeling import META_ARCH_REGISTRY
 from torch import Tensor
 
-from ..data.catalog import model_vocabulary
-from ..data.images import resize_photo
-from ..data.records import Record
-from ..modeling.counts import StepCounts
-from ..modeling.ops import send
-from ..modeling.trainable import Trainable, require_finite
-from ..structures import Vocabulary
+from psg_blip.data.catalog import model_vocabulary
+from psg_blip.data.images import resize_photo
+from psg_blip.data.records import Record
+from psg_blip.layers.device import to_device
+from psg_blip.modeling.base.counts import StepCounts
+from psg_blip.modeling.base.model import BaseModel, require_finite
+from psg_blip.modeling.base.task import Task
+from psg_blip.structures import Vocabulary
+
+from . import config
 from .embedding import LabelEmbedding, padded
 from .painting import Painter
 from .spade import Discriminator, Generator
+from .tasks import TASKS
 
 
 @META_ARCH_REGISTRY.register()
-class SGTImage(Trainable):
+class SGTImage(BaseModel):
     """Each input also has "boxes". In inference it has the "photo" and its "margins" too, and gets a "picture".
 
     The two players' losses reach only their own weights, so one backward pass and one optimiser step train both.
     """
+
+    is_predictor = False
+    usage = "outpaint PHOTO --weights PREDICTOR EXPANSION LAYOUT FOLDER --output DIR"
+    config_keys = config.IMAGE_KEYS
 
     @configurable
     def __init__(
@@ -42,6 +50,10 @@ class SGTImage(Trainable):
         super().__init__(vocabulary)
         self.painter, self.generator, self.discriminator = painter, generator, discriminator
         self.l1_weight, self.adversarial_weight = l1_weight, adversarial_weight
+
+    @classmethod
+    def task(cls, cfg: CfgNode) -> Task:
+        return TASKS["SGTImage"]
 
     @classmethod
     def from_config(cls, cfg: CfgNode) -> dict[str, Any]:
@@ -65,7 +77,7 @@ class SGTImage(Trainable):
         return super().count(batch)
 
     def _stacked(self, batch: list[Record], key: str) -> Tensor:
-        return send(np.stack([sample[key] for sample in batch]), self.device) / 127.5 - 1
+        return to_device(np.stack([sample[key] for sample in batch]), self.device) / 127.5 - 1
 
     def generate(self, batch: list[Record]) -> tuple[Tensor, Tensor, Tensor]:
         """The generator's images, where the photos lie on them (B, 1, H, W), and the painted layouts."""
@@ -80,7 +92,7 @@ class SGTImage(Trainable):
         )
         with torch.autocast(self.device.type, enabled=False):
             layout = self.painter(labels, *nodes, (image.shape[2] // 2, image.shape[3] // 2))
-        mask = send(known, self.device)
+        mask = to_device(known, self.device)
         return self.generator(image, mask, layout), mask, layout
 
     def losses(self, batch: list[Record], counts: StepCounts) -> dict[str, Tensor]:

@@ -3,7 +3,8 @@
 import cv2
 import numpy as np
 
-from ..data.records import Record
+from psg_blip.data.records import Record
+
 from .scoring import Rows, StageEvaluator, Table
 
 

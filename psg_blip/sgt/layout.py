@@ -13,16 +13,21 @@ from detectron2.config import CfgNode, configurable
 from detectron2.modeling import META_ARCH_REGISTRY
 from torch import Tensor, nn
 
-from ..data.records import Record
-from ..modeling.counts import StepCounts
-from ..modeling.model import Model
-from ..modeling.ops import mlp, send
-from ..modeling.regions import pool_regions
-from ..modeling.trainable import require_finite
+from psg_blip.data.records import Record
+from psg_blip.layers.device import to_device
+from psg_blip.layers.linear import mlp
+from psg_blip.modeling.base.counts import StepCounts
+from psg_blip.modeling.base.image_model import ImageModel
+from psg_blip.modeling.base.model import require_finite
+from psg_blip.modeling.base.task import Task
+from psg_blip.modeling.crf.regions import pool_regions
+
 from . import boxes as geometry
+from . import config
 from .embedding import GraphEmbedding, node_limit, padded, relation_cells
 from .framing import with_nodes
 from .parts import parts
+from .tasks import TASKS
 from .transformer import GraphTransformer
 
 SAME_PLACE = 0.7  # the IoU over which two new nodes of one class would look like one
@@ -38,10 +43,14 @@ class Proposal(NamedTuple):
 
 
 @META_ARCH_REGISTRY.register()
-class SGTLayout(Model):
+class SGTLayout(ImageModel):
     """In inference each input gets "boxes", (N, 4)."""
 
     predicate_heads = ("embedding.predicates.table.",)
+
+    is_predictor = False
+    usage = "outpaint PHOTO --weights PREDICTOR EXPANSION FOLDER IMAGE --output DIR"
+    config_keys = config.LAYOUT_KEYS
 
     @configurable
     def __init__(
@@ -65,6 +74,10 @@ class SGTLayout(Model):
         nn.init.zeros_(self.looks.weight)
         self.box_encoder, self.disparity_encoder = mlp(18, 2 * dim, dim), mlp(4, dim, dim)
         self.box_head, self.disparity_head = mlp(dim, 2 * dim, 4 + 4 * 5), nn.Linear(dim, 4)
+
+    @classmethod
+    def task(cls, cfg: CfgNode) -> Task:
+        return TASKS["SGTLayout"]
 
     @classmethod
     def from_config(cls, cfg: CfgNode) -> dict[str, Any]:
@@ -94,7 +107,7 @@ class SGTLayout(Model):
                 padded([sample[key] for sample in batch], self.device) for key in ("seen", "new")
             )
             window, stretch = (
-                send(np.stack([sample[key] for sample in batch]), self.device)[:, None]
+                to_device(np.stack([sample[key] for sample in batch]), self.device)[:, None]
                 for key in ("window", "stretch")
             )
             shown, touching = ~new[..., None], geometry.touches(seen, window)
@@ -147,7 +160,7 @@ class SGTLayout(Model):
             padded([sample[key] for sample in batch], self.device) for key in ("boxes", "new")
         )
         margins = geometry.margin_boxes(
-            send(np.stack([sample["window"] for sample in batch]), self.device)
+            to_device(np.stack([sample["window"] for sample in batch]), self.device)
         )
         side = geometry.shared_area(true[:, :, None], margins[:, None]).argmax(-1)
         placed, lengths = (

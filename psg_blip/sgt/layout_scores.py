@@ -6,7 +6,8 @@ import numpy as np
 import torch
 from detectron2.config import CfgNode
 
-from ..data.records import Record, Split
+from psg_blip.data.records import Record, Split
+
 from . import boxes as geometry
 from .framing import beyond, true_boxes
 from .scoring import Rows, StageEvaluator, Table, mean, training_records

@@ -6,14 +6,15 @@ from pathlib import Path
 import cv2
 import numpy as np
 
-from ..data.images import PREVIEW_SIDE, fitted_size, resize_photo, shrunk_for_pictures
-from ..data.photos import read_photo
-from ..files import written_whole
-from ..structures import SceneGraph
-from ..visualisation import draw_picture, encode_png, stack_pictures
-from ..visualisation.canvas import RADIUS, WHITE, Canvas, node_colour
-from ..visualisation.picture import MARGIN, draw_tags
-from ..visualisation.segments import tag_places
+from psg_blip.data.images import PREVIEW_SIDE, fitted_size, resize_photo, shrunk_for_pictures
+from psg_blip.data.photos import read_photo
+from psg_blip.structures import SceneGraph
+from psg_blip.utils.files import written_whole
+from psg_blip.visualisation import draw_picture, encode_png, stack_pictures
+from psg_blip.visualisation.canvas import RADIUS, WHITE, Canvas, node_colour
+from psg_blip.visualisation.picture import MARGIN, draw_tags
+from psg_blip.visualisation.segments import tag_places
+
 from .expanded_file import load_expanded, save_expanded
 from .framing import Margins
 from .outpainting import Outpainter

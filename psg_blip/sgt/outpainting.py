@@ -8,20 +8,20 @@ from pathlib import Path
 import numpy as np
 import torch
 
-from ..config import SGT_STAGES
-from ..data.photos import MOST_PIXELS, as_photo
-from ..data.records import Record
-from ..errors import PsgError
-from ..loading import Trained
-from ..modes import own_mode
-from ..precision import mixed_precision
-from ..predictor import Photo, Predictor
-from ..structures import SceneGraph
+from psg_blip.checkpoint.loaded import LoadedCheckpoint
+from psg_blip.config import model_class
+from psg_blip.data.photos import MOST_PIXELS, as_photo
+from psg_blip.data.records import Record
+from psg_blip.predictor import Photo, Predictor
+from psg_blip.structures import SceneGraph
+from psg_blip.utils.errors import PsgError
+from psg_blip.utils.precision import mixed_precision
+
 from .boxes import touches
 from .completion import Completer
 from .framing import Margins, on_canvas
 
-EXPANSION, LAYOUT, IMAGE = SGT_STAGES
+EXPANSION, LAYOUT, IMAGE = SGT_STAGES = "SGTExpansion", "SGTLayout", "SGTImage"
 PREDICTOR = "model that finds a photo's graph, such as CATQ"
 
 
@@ -29,13 +29,13 @@ class Outpainter:
     """Takes the checkpoints of a predictor and of the three stages, in any order. Only `expand` needs the first two."""
 
     def __init__(self, checkpoints: Sequence[str | Path], device: str | None = None) -> None:
-        self.trained: dict[str, Trained] = {}
-        for trained in (Trained(checkpoint, device) for checkpoint in checkpoints):
+        self.trained: dict[str, LoadedCheckpoint] = {}
+        for trained in (LoadedCheckpoint(checkpoint, device) for checkpoint in checkpoints):
             kind, source = (
                 trained.name if trained.name in SGT_STAGES else PREDICTOR,
                 trained.weights.source,
             )
-            if own_mode(trained.cfg) != "sgdet":
+            if model_class(trained.cfg).modes(trained.cfg)[0] != "sgdet":
                 raise PsgError(f"{source} holds the model {trained.name}, which finds no masks")
             if other := self.trained.get(kind):
                 raise PsgError(
@@ -53,7 +53,7 @@ class Outpainter:
                 )
         self.models = {kind: self._checkpoint(kind).build() for kind in (LAYOUT, IMAGE)}
 
-    def _checkpoint(self, kind: str) -> Trained:
+    def _checkpoint(self, kind: str) -> LoadedCheckpoint:
         if kind not in self.trained:
             raise PsgError(f"none of the checkpoints holds a trained {kind}")
         return self.trained[kind]

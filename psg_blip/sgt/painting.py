@@ -3,7 +3,8 @@
 import torch
 from torch import Tensor, nn
 
-from ..modeling.ops import mlp
+from psg_blip.layers.linear import mlp
+
 from .boxes import sizes
 
 TILE = 8

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import networkx as nx
 import numpy as np
 
-from ..structures import SceneGraph
+from psg_blip.structures import SceneGraph
 
 
 def _by_distance(graph: SceneGraph, first: Sequence[int]) -> list[int]:

@@ -2,9 +2,10 @@
 
 import numpy as np
 
-from ..data.records import Record
-from ..data.statistics import LabelStatistics
-from ..structures import Vocabulary
+from psg_blip.data.records import Record
+from psg_blip.data.statistics import LabelStatistics
+from psg_blip.structures import Vocabulary
+
 from .questions import NOBODY, Question, label_graph
 
 # Chosen on a validation split of VRD: how many counts a coarser estimate is worth, and the weight of each clue.

@@ -7,10 +7,11 @@ from typing import NamedTuple
 import numpy as np
 from detectron2.config import CfgNode
 
-from ..data.catalog import model_vocabulary
-from ..data.records import Record, true_graph
-from ..masks import IdMap
-from ..structures import SceneGraph, Vocabulary
+from psg_blip.data.catalog import model_vocabulary
+from psg_blip.data.records import Record, true_graph
+from psg_blip.structures import SceneGraph, Vocabulary
+from psg_blip.structures.masks import IdMap
+
 from .embedding import HIDDEN, node_limit
 from .parts import around
 

@@ -10,10 +10,10 @@ from detectron2.evaluation import DatasetEvaluator
 from detectron2.utils import comm
 from tabulate import tabulate
 
-from ..data.catalog import cut_validation, load_dataset
-from ..data.records import Record, Split, without_classes
-from ..errors import PsgError
-from ..evaluation.scorer import Scores
+from psg_blip.data.catalog import cut_validation, load_dataset
+from psg_blip.data.records import Record, Split, without_classes
+from psg_blip.evaluation.scorer import Scores
+from psg_blip.utils.errors import PsgError
 
 Rows = dict[str, np.ndarray]
 Table = dict[str, dict[str, float | None]]

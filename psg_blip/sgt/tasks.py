@@ -1,6 +1,7 @@
 """How each stage is trained and scored."""
 
-from ..tasks import Task
+from psg_blip.modeling.base.task import Task
+
 from .expansion_scores import RANKED, ExamMapper, ExpansionEvaluator
 from .framing import CropMapper
 from .image_scores import ImageEvaluator

@@ -7,7 +7,8 @@ import torch
 from detectron2.config import CfgNode
 from torch import Tensor, nn
 
-from ..modeling.ops import in_parts, mlp
+from psg_blip.layers.device import chunked
+from psg_blip.layers.linear import mlp
 
 TRIPLES_AT_ONCE = 4096
 
@@ -43,7 +44,7 @@ class EdgeAttention(nn.Module):
         to_j = (keys + self.object(nodes)[:, None]).transpose(1, 2)
         inputs = self.query(edges), from_i, to_j, values, padding
         return self.out(
-            in_parts(self._attend, max(1, TRIPLES_AT_ONCE // nodes.shape[1] ** 3), *inputs, axis=0)
+            chunked(self._attend, max(1, TRIPLES_AT_ONCE // nodes.shape[1] ** 3), *inputs, axis=0)
         )
 
     def _attend(

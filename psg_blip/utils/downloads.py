@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
-from ..errors import PsgError
+from .errors import PsgError
 
 WEIGHT_FILES = ("config.json", "model.safetensors")
 FILE_SUFFIXES = {".pth", ".pt", ".pkl", ".ckpt", ".bin", ".safetensors", ".txt", ".json"}

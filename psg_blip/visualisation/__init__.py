@@ -1,6 +1,7 @@
 """Pictures of scene graphs, and a page that shows many."""
 
-from ..data.images import encode_png
+from psg_blip.data.images import encode_png
+
 from .gallery import Gallery
 from .picture import draw_picture, stack_pictures
 

@@ -7,7 +7,7 @@ import numpy as np
 from matplotlib import font_manager
 from PIL import Image, ImageDraw, ImageFont
 
-from ..data.catalog import distinct_colour
+from psg_blip.data.catalog import distinct_colour
 
 Colour = tuple[int, ...]
 INK, GREY, ORANGE, WHITE = (25, 25, 30), (120, 122, 130), (235, 120, 20), (255, 255, 255)

@@ -10,8 +10,9 @@ from urllib.parse import quote
 import cv2
 import numpy as np
 
-from ..data.images import encode_png
-from ..structures import SceneGraph
+from psg_blip.data.images import encode_png
+from psg_blip.structures import SceneGraph
+
 from .canvas import node_colour
 from .picture import draw_picture
 from .segments import preview

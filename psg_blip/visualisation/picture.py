@@ -4,8 +4,9 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from ..data.images import PREVIEW_SIDE
-from ..structures import SceneGraph
+from psg_blip.data.images import PREVIEW_SIDE
+from psg_blip.structures import SceneGraph
+
 from . import segments
 from .canvas import GREY, INK, ORANGE, RADIUS, WHITE, Canvas, chip_size, shortened, text_size
 from .layout import Layout, lay_out

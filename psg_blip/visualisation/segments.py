@@ -3,8 +3,9 @@
 import cv2
 import numpy as np
 
-from ..data.images import PREVIEW_SIDE, fitted_size, resize_id_map, resize_photo
-from ..structures import SceneGraph
+from psg_blip.data.images import PREVIEW_SIDE, fitted_size, resize_id_map, resize_photo
+from psg_blip.structures import SceneGraph
+
 from .canvas import RADIUS, box_at, node_colour, overlaps
 
 PITCH = 2 * RADIUS - 2  # between two tags

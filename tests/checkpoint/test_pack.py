@@ -10,7 +10,7 @@ from safetensors.torch import load_file
 
 from psg_blip import Predictor, PsgError
 from psg_blip.checkpoint import save_checkpoint
-from psg_blip.graph_file import encode_graph
+from psg_blip.formats.graphs.writer import encode_graph
 from tests.helpers import labelled_model, psg_blip, python, stored
 
 

@@ -135,7 +135,7 @@ PUBLIC_NAMES = {
 
 
 def test_each_operation_has_a_cuda_kernel_in_its_precision(split, monkeypatch):
-    monkeypatch.setattr("psg_blip.precision.has_bf16", lambda device: True)
+    monkeypatch.setattr("psg_blip.utils.precision.has_bf16", lambda device: True)
     monkeypatch.setattr(
         torch.Tensor, "is_cpu", False, raising=False
     )  # so that no route for the CPU is taken

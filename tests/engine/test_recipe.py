@@ -10,7 +10,7 @@ from detectron2.modeling import build_model
 from detectron2.utils.events import EventStorage
 
 from psg_blip.engine.trainer import Trainer
-from psg_blip.modeling.guidance import sentences
+from psg_blip.modeling.catq.text_guidance import sentences
 from psg_blip.settings.layers import assign, flatten
 from tests.helpers import config, labelled_model, samples, stir
 

@@ -14,9 +14,9 @@ from psg_blip.checkpoint import save_checkpoint
 from psg_blip.config import BLIP2_URL, CONFIGS
 from psg_blip.engine.trainer import Trainer
 from psg_blip.evaluation import SceneGraphEvaluator
-from psg_blip.files import written_whole
-from psg_blip.modeling import catq
-from psg_blip.modeling.blip2 import Blip2
+from psg_blip.modeling.blip2.model import Blip2
+from psg_blip.modeling.catq import model as catq
+from psg_blip.utils.files import written_whole
 from tests.helpers import psg_blip, scores_in, small_model, stored, train
 
 TOP = ("metrics_demo_test.json", "recall_demo_test.png", "inference/demo_test/graphs.jsonl")

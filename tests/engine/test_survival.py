@@ -13,11 +13,11 @@ import pytest
 import torch
 
 from psg_blip import PsgError
-from psg_blip.engine.keeping import Keeper
+from psg_blip.engine.hooks import CheckpointHook
 from psg_blip.engine.output import last_checkpoint
 from psg_blip.engine.stopping import StopRequest
 from psg_blip.engine.trainer import Trainer
-from psg_blip.errors import exit_on_mistake
+from psg_blip.utils.errors import exit_on_mistake
 from tests.helpers import (
     ROOT,
     forked,
@@ -219,7 +219,9 @@ def test_the_best_on_validation_outlives_pruning_and_resuming(split, tmp_path):
         figures = (
             {"val/single_mask/mR@20": score, "test/single_mask/mR@20": -score} for score in scores
         )
-        Trainer(cfg, model, split.records, state).run(Keeper(lambda *_: next(figures), ["val"], {}))
+        Trainer(cfg, model, split.records, state).run(
+            CheckpointHook(lambda *_: next(figures), ["val"], {})
+        )
         return stored(tmp_path / "model_best.pth")["trainer"]["steps"]
 
     assert train(4, [1, 7, 3, 2]) == 2

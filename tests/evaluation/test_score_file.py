@@ -5,8 +5,8 @@ import pytest
 from psg_blip import PsgError
 from psg_blip.data.records import load_split, true_graph
 from psg_blip.evaluation import score_file
-from psg_blip.graph_file import encode_graph
-from psg_blip.graph_reader import read_graphs
+from psg_blip.formats.graphs.reader import read_graphs
+from psg_blip.formats.graphs.writer import encode_graph
 from tests.helpers import python
 
 

@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 import torch
 
-from psg_blip.graph_file import encode_graph
-from psg_blip.precision import mixed_precision
+from psg_blip.formats.graphs.writer import encode_graph
+from psg_blip.utils.precision import mixed_precision
 from tests.helpers import labelled_model, samples
 
 KEEP_ALL = "MODEL.INFERENCE.RELATION_THRESHOLD", 0, "MODEL.INFERENCE.OBJECT_THRESHOLD", 0
@@ -86,7 +86,7 @@ def test_odd_batches_reach_every_parameter(made, name, case):
 
 @MODELS
 def test_bf16_stays_near_fp32(made, name, monkeypatch):
-    monkeypatch.setattr("psg_blip.precision.has_bf16", lambda device: True)
+    monkeypatch.setattr("psg_blip.utils.precision.has_bf16", lambda device: True)
     model, batch = made(*VARIANTS[name], "MODEL.LOSS.SEESAW.ENABLED", True)
     counts = model.count(batch)
     exact = model(batch, counts)

@@ -7,12 +7,12 @@ import pytest
 
 from psg_blip import Predictor
 from psg_blip.formats.box_graph import BoxGraph
-from psg_blip.masks import IdMap
 from psg_blip.ready_made import sources
 from psg_blip.ready_made.matching import sayable_triplets, triplet_recall
 from psg_blip.ready_made.rebuild import rebuild
 from psg_blip.ready_made.translation import CLASS_IDS, OPENPSG
 from psg_blip.structures import SceneGraph
+from psg_blip.structures.masks import IdMap
 
 STREET = BoxGraph(
     "a.jpg",

@@ -13,9 +13,9 @@ from torchvision.ops import box_iou
 from psg_blip import Predictor, read_graphs
 from psg_blip.config import SHIPPED_WEIGHTS
 from psg_blip.data.records import load_split, true_graph
+from psg_blip.engine.photo_folder import predict_photos
 from psg_blip.evaluation import Scorer
-from psg_blip.graph_file import encode_graph
-from psg_blip.predict import predict_photos
+from psg_blip.formats.graphs.writer import encode_graph
 from psg_blip.ready_made.translation import OPENPSG
 from psg_blip.segmenters.default import MODELS
 from tests.helpers import python

@@ -9,7 +9,7 @@ import torch
 import transformers
 
 from psg_blip import Predictor, PsgError
-from psg_blip.modeling.mask2former_weights import COCO
+from psg_blip.data.coco import COCO
 from psg_blip.segmenters import build_segmenter
 
 CPU = torch.device("cpu")

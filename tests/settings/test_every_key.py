@@ -16,11 +16,11 @@ from psg_blip.config import set_vocabulary
 from psg_blip.engine import arguments, output
 from psg_blip.engine.arguments import argument_parser, make_plan
 from psg_blip.engine.trainer import Trainer
+from psg_blip.modeling.base.task import task_of
 from psg_blip.settings.effects import EFFECTS, Stage, stage_of
 from psg_blip.settings.layers import default_config, flatten
 from psg_blip.settings.ranges import CHOICES
 from psg_blip.settings.resuming import MAY_CHANGE, MAY_LENGTHEN, forbidden_changes
-from psg_blip.tasks import task_of
 from tests.helpers import stir
 
 TINY = """MODEL.DIM 16 MODEL.PIXEL_DECODER.NORM_GROUPS 2 MODEL.SMALL_BACKBONE.WIDTHS [8,8,8,8]

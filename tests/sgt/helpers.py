@@ -1,7 +1,6 @@
 import numpy as np
 from detectron2.modeling import build_model
 
-import psg_blip.sgt  # noqa: F401
 from psg_blip.sgt.questions import no_masks
 from psg_blip.structures import SceneGraph
 from tests.helpers import config, stir

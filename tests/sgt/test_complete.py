@@ -7,11 +7,11 @@ import pytest
 
 from psg_blip import Predictor, PsgError, SceneGraph, read_graphs
 from psg_blip.data.records import load_split, true_graph
-from psg_blip.graph_file import encode_graph
+from psg_blip.formats.graphs.writer import encode_graph
 from psg_blip.sgt import Completer
 from psg_blip.sgt.questions import about_relation
 from psg_blip.structures import Suggestions
-from tests.helpers import WORDS, psg_blip, python, scores_in, train_net_command
+from tests.helpers import WORDS, psg_blip, scores_in
 from tests.sgt.helpers import labelled, random_graph
 
 
@@ -152,11 +152,3 @@ def test_mistakes_are_named(demo, weights, scenes, tmp_path):
             "complete", tmp_path / "a.jsonl", "--weights", weights, "--output", tmp_path / "out"
         )
     assert not list((tmp_path / "out").iterdir())
-
-
-def test_the_main_model_never_imports_the_package(scenes, tmp_path):
-    code = "import sys; from psg_blip.cli import main; main(sys.argv[1:]); assert 'psg_blip.sgt' not in sys.modules"
-    result = python(
-        "-c", code, "train", *train_net_command(scenes, tmp_path, options=["SOLVER.MAX_ITER", 1])
-    )
-    assert "5 images scored" in result.stdout

@@ -10,9 +10,10 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from ...data.records import Record
-from ..pretrained import network_input
-from ..siglip import GRID, SIDE, Siglip
+from psg_blip.data.records import Record
+from psg_blip.modeling.pretrained.loading import network_input
+from psg_blip.modeling.pretrained.siglip import GRID, SIDE, Siglip
+
 from .inputs import ordered_pairs
 
 APPEARANCE_DIM = 768

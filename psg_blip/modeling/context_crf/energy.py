@@ -6,7 +6,8 @@ N: nodes   E: pairs   D: state width   K: rank   F: appearance width
 import torch
 from torch import Tensor, nn
 
-from ..regions import GEOMETRY
+from psg_blip.modeling.crf.regions import GEOMETRY
+
 from .inputs import BOX_FEATURES, PackedGraphs
 
 WORD_SCALE = 8  # word vectors have length 1, which is small for so many channels

@@ -11,9 +11,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ...data.records import Record
-from ..ops import send
-from ..regions import geometry_between
+from psg_blip.data.records import Record
+from psg_blip.layers.device import to_device
+from psg_blip.modeling.crf.regions import geometry_between
 
 BOX_FEATURES = 8
 
@@ -38,18 +38,18 @@ class PackedGraphs:
         counts = [len(sample["labels"]) for sample in batch]
         starts = np.cumsum([0, *counts[:-1]])
         pairs = [ordered_pairs(count) + start for count, start in zip(counts, starts, strict=True)]
-        subjects, objects = send(np.concatenate(pairs), device).T
+        subjects, objects = to_device(np.concatenate(pairs), device).T
 
         labels = np.concatenate([sample["labels"] for sample in batch]).astype(np.int64)
         boxes = np.concatenate([sample["boxes"] for sample in batch])
         sides = np.repeat([[sample["width"], sample["height"]] for sample in batch], counts, 0)
-        in_frame = send(boxes / np.tile(sides, 2), device).float()
+        in_frame = to_device(boxes / np.tile(sides, 2), device).float()
         # Both axes share one unit here, so that a box keeps its shape.
-        scaled = send(boxes / np.sqrt(sides.prod(1, keepdims=True)), device).float()
+        scaled = to_device(boxes / np.sqrt(sides.prod(1, keepdims=True)), device).float()
         geometry = geometry_between(
             scaled[subjects], scaled[objects], fills=scaled.new_ones(len(subjects), 2)
         )
-        return cls(send(labels, device), _box_features(in_frame), subjects, objects, geometry)
+        return cls(to_device(labels, device), _box_features(in_frame), subjects, objects, geometry)
 
 
 def _box_features(boxes: Tensor) -> Tensor:

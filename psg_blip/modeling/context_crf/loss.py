@@ -3,13 +3,13 @@
 import torch.nn.functional as F
 from torch import Tensor
 
-from ..predicate_loss import Softmax
+from psg_blip.modeling.base.predicate_loss import CrossEntropyLoss
 
 # Annotators list only some of the relations that hold, so the odds of a true one are higher.
 TRUE_PER_LISTED = 3
 
 
-class PartialLabelLoss(Softmax):
+class PartialLabelLoss(CrossEntropyLoss):
     """Each logit says whether its predicate is listed for the pair. A pair may have several."""
 
     def forward(self, logits: Tensor, labels: Tensor, is_known: Tensor | None = None) -> Tensor:

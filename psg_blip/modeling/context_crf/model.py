@@ -13,20 +13,24 @@ from detectron2.config import CfgNode, configurable
 from detectron2.modeling import META_ARCH_REGISTRY
 from torch import Tensor, nn
 
-from ...data.catalog import model_vocabulary
-from ...data.records import Record
-from ...errors import PsgError
-from ...structures import SceneGraph, Vocabulary
-from ..counts import StepCounts
-from ..label_table import LabelTable
-from ..open_vocabulary import OpenVocabulary
-from ..ops import send
-from ..trainable import Trainable, require_finite
+from psg_blip.data.catalog import model_vocabulary
+from psg_blip.data.records import Record
+from psg_blip.layers.device import to_device
+from psg_blip.modeling.base.counts import StepCounts
+from psg_blip.modeling.base.label_table import LabelTable
+from psg_blip.modeling.base.model import BaseModel, require_finite
+from psg_blip.modeling.base.open_vocabulary import OpenVocabulary
+from psg_blip.modeling.base.task import Task
+from psg_blip.structures import SceneGraph, Vocabulary
+from psg_blip.utils.errors import PsgError
+
+from . import config
 from .appearance import APPEARANCE_DIM, ENCODERS, shared_appearance
 from .energy import ContextEnergy
 from .inputs import PackedGraphs, ordered_pairs
 from .loss import PartialLabelLoss
 from .reading import for_reading
+from .task import ON_BOXES
 from .text_guidance import TextGuidance
 
 INITIAL_LOGIT = -7.0  # few pairs have any one predicate
@@ -35,7 +39,7 @@ MAX_RAISE = 3  # of the odds, in a photo that seems to have fewer
 
 
 @META_ARCH_REGISTRY.register()
-class ContextCRF(Trainable):
+class ContextCRF(BaseModel):
     """Relates named segments through their word vectors and boxes, and their pixels if asked to.
 
     In inference each input has "masks" (disjoint), their "labels" (indices or names), and the
@@ -55,6 +59,8 @@ class ContextCRF(Trainable):
 
     predicate_heads = ("heads.", "loss.")
     uses_default_segmenter = True
+
+    config_keys = config.CONTEXT_CRF_KEYS
 
     @configurable
     def __init__(
@@ -80,6 +86,14 @@ class ContextCRF(Trainable):
         self.max_edges = max_edges
         for head in predicate_heads:
             nn.init.constant_(head.bias, INITIAL_LOGIT)
+
+    @classmethod
+    def modes(cls, cfg: CfgNode) -> tuple[str, ...]:
+        return ("predcls",)
+
+    @classmethod
+    def task(cls, cfg: CfgNode) -> Task:
+        return ON_BOXES
 
     @classmethod
     def from_config(cls, cfg: CfgNode) -> dict[str, Any]:
@@ -154,7 +168,9 @@ class ContextCRF(Trainable):
             torch.manual_seed(batch[0]["seed"])  # so that a resumed run repeats the dropout
             features = self.pair_features(batch)
             logits = self.predicate_logits(features)
-            loss = self.loss(logits, send(labels, self.device), send(is_known, self.device))
+            loss = self.loss(
+                logits, to_device(labels, self.device), to_device(is_known, self.device)
+            )
             losses = {"loss_edges": loss / (len(logits) * counts.related)}
             if self.text_guidance is not None:
                 pairs, sentences = _sentences(batch)

@@ -10,8 +10,8 @@ from collections import Counter
 import cv2
 import numpy as np
 
-from ...data.images import fitted_size
-from ...structures import SceneGraph
+from psg_blip.data.images import fitted_size
+from psg_blip.structures import SceneGraph
 
 STANDING = {"on", "standing on", "walking on", "running on", "parked on", "driving on"}
 SUPPORT = STANDING | {"in", "sitting on", "lying on", "riding", "attached to"}

@@ -7,7 +7,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from ..siglip import EMBEDDING_DIM, Siglip
+from psg_blip.modeling.pretrained.siglip import EMBEDDING_DIM, Siglip
+
 from .appearance import shared_appearance
 
 

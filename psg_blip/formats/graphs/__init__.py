@@ -1,0 +1,1 @@
+"""graphs.jsonl: predicted graphs, one image a line."""

@@ -1,0 +1,1 @@
+"""Frozen BLIP-2."""

@@ -1,0 +1,5 @@
+"""CATQ and CATQ+."""
+
+from .model import CATQ
+
+__all__ = ["CATQ"]

@@ -1,0 +1,5 @@
+"""Mask2Former."""
+
+from .model import Mask2Former
+
+__all__ = ["Mask2Former"]

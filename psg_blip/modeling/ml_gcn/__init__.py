@@ -1,0 +1,5 @@
+"""ML-GCN."""
+
+from .model import MLGCN
+
+__all__ = ["MLGCN"]

@@ -1,0 +1,1 @@
+"""Frozen networks from the hub."""

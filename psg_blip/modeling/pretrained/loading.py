@@ -1,0 +1,59 @@
+"""What the pretrained networks share: how they are read, and how they take a photo."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from psg_blip.data.images import resize_photo
+from psg_blip.utils.downloads import quiet_transformers
+from psg_blip.utils.errors import PsgError
+
+IMAGENET_MEAN = (123.675, 116.28, 103.53)
+IMAGENET_STD = (58.395, 57.12, 57.375)
+
+
+def load_pretrained(model_class: Any, folder: Path | str, **options: Any) -> Any:
+    """A transformers model in fp32. It runs no code of the folder's, and no tensor is missing."""
+    try:
+        with quiet_transformers(), torch.random.fork_rng(devices=[]):
+            model, report = model_class.from_pretrained(
+                folder,
+                dtype=torch.float32,
+                trust_remote_code=False,
+                output_loading_info=True,
+                **options,
+            )
+    except Exception as error:  # a damaged file can raise almost anything
+        raise PsgError(f"cannot load the model in {folder}: {error}") from None
+    if report["missing_keys"]:
+        missing = min(report["missing_keys"])
+        raise PsgError(f"{folder} does not hold a {type(model).__name__}: it lacks {missing}")
+    return model
+
+
+def network_input(
+    photo: np.ndarray,
+    size: tuple[int, int],
+    like: Tensor,
+    mean: Sequence[float] = IMAGENET_MEAN,
+    std: Sequence[float] = IMAGENET_STD,
+) -> Tensor:
+    """A photo, resized and normalised.
+
+    Args:
+        photo: (H, W, 3) uint8 RGB.
+        size: the input's height and width.
+        like: a tensor that has the network's device and dtype.
+        mean: of each channel, on the scale of 0 to 255.
+        std: likewise.
+
+    Returns:
+        (1, 3, height, width), with the channels last in memory.
+    """
+    pixels = torch.from_numpy(resize_photo(photo, size)).to(like.device).float()
+    pixels = pixels.sub_(pixels.new_tensor(mean)).div_(pixels.new_tensor(std))
+    return pixels.to(like.dtype)[None].permute(0, 3, 1, 2)

@@ -1,0 +1,151 @@
+"""Each fast formula against its plain form, gradients too."""
+
+from copy import deepcopy
+
+import pytest
+import torch
+import torch.nn.functional as F
+from detectron2.layers import Conv2d, FrozenBatchNorm2d
+from torch import nn
+
+from psg_blip.layers import convolution, stacked, winograd
+from psg_blip.layers.attention import attention, short_softmax
+from psg_blip.layers.deformable_sampling import Atlas
+from psg_blip.layers.linear import linear
+from psg_blip.layers.replace import speed_up
+from psg_blip.modeling.mask2former.targets import sample_points
+from tests.helpers import samples, small_model, stir
+
+
+def leaves(*shapes):
+    return [torch.randn(shape, requires_grad=True) for shape in shapes]
+
+
+def same(fast, plain, inputs):
+    probe = torch.randn_like(plain)
+    results = [
+        (output, *torch.autograd.grad(output, inputs, probe, retain_graph=True))
+        for output in (fast, plain)
+    ]
+    for ours, theirs in zip(*results, strict=True):
+        torch.testing.assert_close(
+            ours, theirs, rtol=0, atol=1e-5 + 2e-5 * theirs.abs().max().item()
+        )
+
+
+@pytest.mark.parametrize("shapes", [[(2, 3), (5, 4)], [(1, 1), (1, 25)]])
+def test_deformable_sampling(shapes, monkeypatch):
+    monkeypatch.setattr("psg_blip.layers.deformable_sampling.QUERIES_AT_ONCE", 3)
+    values, offsets, weights = inputs = leaves((2, 26, 3, 4), (2, 7, 2, 3, 2, 5), (2, 7, 3, 2, 5))
+    centres, plain = torch.rand(7, 2), 0
+    for index, (level, (h, w)) in enumerate(
+        zip(values.split([h * w for h, w in shapes], 1), shapes, strict=True)
+    ):
+        places = centres[:, None, None] + 2 * offsets[..., index, :].movedim(2, -1) / torch.tensor(
+            [w, h]
+        )
+        grid = 2 * places.transpose(1, 2).flatten(0, 1) - 1
+        sampled = F.grid_sample(
+            level.permute(0, 2, 3, 1).reshape(6, 4, h, w), grid, align_corners=False
+        )
+        plain = plain + torch.einsum(
+            "bhcmp,bmhp->bmhc", sampled.unflatten(0, (2, 3)), weights[:, :, :, index]
+        )
+    atlas = Atlas(shapes, 2, 3, 5, values.device)
+    same(
+        atlas.sample(
+            atlas.lay_out(values.flatten(2)), centres, 2 * offsets.flatten(3), weights.flatten(2)
+        ),
+        plain.flatten(2),
+        inputs,
+    )
+
+
+@pytest.mark.parametrize("size", [(1, 1), (8, 12), (13, 7), (30, 41)])
+def test_winograd(size, monkeypatch):
+    monkeypatch.setattr(winograd, "TILES_AT_ONCE", 5)
+    inputs = leaves((2, 3, *size), (5, 3, 3, 3))
+    same(winograd.Convolution.apply(*inputs), F.conv2d(*inputs, padding=1), inputs)
+
+
+@pytest.mark.parametrize("stride", [1, 2])
+@pytest.mark.parametrize("pays", [False, True])
+def test_folded_batch_norm(stride, pays, monkeypatch):
+    monkeypatch.setattr(winograd, "pays", lambda x, weight: pays)
+    plain = Conv2d(3, 4, 3, stride, 1, bias=False, norm=FrozenBatchNorm2d(4), activation=F.relu_)
+    for buffer in plain.buffers():
+        buffer.uniform_(0.5, 2)
+    fast, (x,) = speed_up(deepcopy(plain)), leaves((2, 3, 9, 10))
+    fast.weight = plain.weight
+    assert type(fast) is convolution.Conv2d
+    same(fast(x), plain(x), (x, plain.weight))
+
+
+@pytest.mark.parametrize("relu", [False, True])
+@pytest.mark.parametrize("many", [0, 10**9])
+def test_linear(relu, many, monkeypatch):
+    monkeypatch.setattr("psg_blip.layers.linear.MANY_PRODUCTS", many)
+    inputs = leaves((2, 7, 5), (3, 5), (3,))
+    same(linear(*inputs, relu), F.linear(*inputs).relu() if relu else F.linear(*inputs), inputs)
+
+
+def test_one_product_for_three_decoders_keys():
+    layer, (x, shifts) = stir(stacked.Linear(3, 8, 6)), leaves((2, 7, 8), (3, 8))
+    same(
+        layer.shared(x, shifts), layer(x + shifts[:, None, None]), (x, shifts, *layer.parameters())
+    )
+
+
+@pytest.mark.parametrize("channels", [3, 64])
+def test_point_sampling(channels):
+    (maps,), points = leaves((2, channels, 5, 6)), torch.rand(2, 1, 9, 2) * 2 - 1
+    same(
+        sample_points(maps, points),
+        F.grid_sample(maps, points, align_corners=False)[:, :, 0],
+        [maps],
+    )
+
+
+def test_working_in_parts_changes_no_loss_or_gradient(split, monkeypatch):
+    cfg, model = small_model(vocabulary=split.vocabulary)
+    batch = samples(cfg, split.records[:2])
+    whole = sum(stir(model)(batch).values())
+    for name in (
+        "layers.deformable_sampling.QUERIES_AT_ONCE",
+        "modeling.mask2former.pixel_decoder.TOKENS_AT_ONCE",
+        "modeling.mask2former.criterion.LOGITS_AT_ONCE",
+    ):
+        monkeypatch.setattr(f"psg_blip.{name}", 17)
+    same(sum(model(batch).values()), whole, list(model.pixel_decoder.parameters()))
+    with torch.no_grad():
+        torch.testing.assert_close(sum(model(batch).values()), whole)
+
+
+def test_a_kept_cast_follows_new_weights_and_leaves_fp32_exact():
+    fast, x = speed_up(nn.Linear(4, 3)).requires_grad_(False), torch.randn(5, 4)
+    for plain in (nn.Linear(4, 3), nn.Linear(4, 3)):
+        fast.load_state_dict(plain.state_dict())
+        with torch.autocast("cpu", torch.bfloat16):
+            assert torch.equal(fast(x), plain(x))
+            cast = fast._cast
+            assert fast(x).dtype == torch.bfloat16 and fast._cast is cast
+        assert torch.equal(fast(x), plain(x)) and list(fast.state_dict()) == ["weight", "bias"]
+
+
+@pytest.mark.parametrize("masked", [False, True])
+def test_attention_in_bf16(masked):
+    inputs = [torch.randn(2, 4, count, 16).bfloat16().requires_grad_() for count in (5, 40, 40)]
+    allowed, probe = torch.rand(2, 1, 5, 40) > 0.7 if masked else None, torch.randn(2, 4, 5, 16)
+    fast, plain = (
+        attention(*inputs, allowed),
+        F.scaled_dot_product_attention(*(x.float() for x in inputs), allowed),
+    )
+    for y, z in zip(
+        *((y, *torch.autograd.grad((y * probe).sum(), inputs)) for y in (fast, plain)), strict=True
+    ):
+        assert (y - z).norm() < 0.02 * z.norm()
+
+
+def test_short_softmax():
+    [x] = leaves((7, 3, 12))
+    same(short_softmax(50 * x), (50 * x).softmax(-1), [x])
