@@ -94,7 +94,7 @@ class LabelFile:
         for key, raw in with_progress(items, f"reading {self.path.name}", len(records)):
             try:
                 results.append(convert(str(key), decoder.decode(raw)))
-            except (ValueError, msgspec.ValidationError) as error:
+            except (ValueError, RecursionError, msgspec.DecodeError) as error:
                 place = f"{section or 'record '}[{key!r:.80}]{_identity(raw)}"
                 raise PsgError(f"{self.path}, {place}: {error}") from None
         return results
@@ -134,7 +134,7 @@ def first_keys(records: Records) -> set[str]:
             value = msgspec.json.decode(raw, type=Records)
             if isinstance(value, list) and value:
                 value = msgspec.json.decode(value[0], type=dict[str, Raw])
-        except ValueError:
+        except (ValueError, RecursionError, msgspec.DecodeError):
             continue
         if isinstance(value, dict) and value:
             return set(value)
@@ -150,7 +150,7 @@ def _identity(raw: Raw) -> str:
     """For a message: the record's own id, if it has one."""
     try:
         ids = msgspec.json.decode(raw, type=_Ids)
-    except ValueError:
+    except (ValueError, RecursionError, msgspec.DecodeError):
         return ""
     if ids.image_id is not None:
         return f" (image_id {ids.image_id!r:.80})"
