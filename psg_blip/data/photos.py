@@ -15,7 +15,8 @@ from PIL import ExifTags, ImageCms, ImageOps
 
 from psg_blip.utils.errors import PsgError
 
-MOST_PIXELS = 120_000_000
+MAX_PIXELS = 120_000_000
+MOST_PIXELS = MAX_PIXELS
 FORMATS = ("JPEG", "PNG", "WEBP", "TIFF", "BMP", "GIF", "AVIF", "PPM", "JPEG2000")
 READABLE_SUFFIXES = ".jpg .jpeg .jpe .jfif .png .webp .tif .tiff .bmp .gif .avif .ppm .pgm .jp2"
 # These are photos too, so each gets an error of its own.
@@ -52,9 +53,9 @@ def _refuse_folder(error: OSError) -> None:
 
 
 def _check_size(width: int, height: int, name: object) -> None:
-    if width * height > MOST_PIXELS:
+    if width * height > MAX_PIXELS:
         raise PsgError(
-            f"{name} is {width}×{height}, over the limit of {MOST_PIXELS // 10**6} megapixels"
+            f"{name} is {width}×{height}, over the limit of {MAX_PIXELS // 10**6} megapixels"
         )
 
 
@@ -68,7 +69,7 @@ def open_image(path: str | Path) -> Iterator[PIL.Image.Image]:
             _check_size(*image.size, path)
             yield image
     except PIL.Image.DecompressionBombError:
-        raise PsgError(f"{path} is over the limit of {MOST_PIXELS // 10**6} megapixels") from None
+        raise PsgError(f"{path} is over the limit of {MAX_PIXELS // 10**6} megapixels") from None
     except PermissionError as error:
         raise PsgError(f"cannot read {path}: {error.strerror}") from None
     except (OSError, ValueError, SyntaxError, RuntimeError, TypeError, EOFError):

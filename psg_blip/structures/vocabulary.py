@@ -5,13 +5,19 @@ from dataclasses import dataclass
 
 
 def plain_name(name: str) -> str:
-    """Less the endings by which COCO marks its stuff classes."""
+    """A class's name without the endings that mark COCO's stuff: "sky" for "sky-other-merged"."""
     return re.sub(r"-(merged|other|stuff)\b", "", name)
 
 
 @dataclass(frozen=True)
 class Vocabulary:
-    """Names of the labels. Classes count from 0, things first."""
+    """The names of a dataset's or a model's labels. Labels count from 0.
+
+    Attributes:
+        things: the classes whose objects can be counted, such as "person".
+        stuff: the other classes, such as "sky". Their labels follow those of the things.
+        predicates: the kinds of relation, such as "riding".
+    """
 
     things: tuple[str, ...]
     stuff: tuple[str, ...]
@@ -19,15 +25,17 @@ class Vocabulary:
 
     @property
     def classes(self) -> tuple[str, ...]:
+        """The things, then the stuff."""
         return self.things + self.stuff
 
     def difference(self, other: "Vocabulary") -> str:
-        """The first way in which the two differ, for an error message; empty if they are equal."""
+        """The first way in which the two differ, for an error message. Empty if they are equal."""
         for kind in ("things", "stuff", "predicates"):
-            ours, theirs = getattr(self, kind), getattr(other, kind)
-            if len(ours) != len(theirs):
-                return f"{len(ours)} {kind} against {len(theirs)}"
-            for index, (a, b) in enumerate(zip(ours, theirs, strict=True)):
-                if a != b:
-                    return f"{kind}[{index}] is {a!r} against {b!r}"
+            names = getattr(self, kind)
+            other_names = getattr(other, kind)
+            if len(names) != len(other_names):
+                return f"{len(names)} {kind} against {len(other_names)}"
+            for index, (name, other_name) in enumerate(zip(names, other_names, strict=True)):
+                if name != other_name:
+                    return f"{kind}[{index}] is {name!r} against {other_name!r}"
         return ""

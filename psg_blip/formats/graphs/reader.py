@@ -1,20 +1,25 @@
-"""Reads graphs.jsonl, and refuses whatever could give a wrong score."""
+"""Reads graphs.jsonl, and refuses whatever could give a wrong score.
+
+The private functions raise ValueError. `_read_line` turns it into a PsgError that names the line.
+"""
 
 from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple, TextIO
 
 import msgspec
 import numpy as np
 
-from psg_blip.data.photos import MOST_PIXELS
+from psg_blip.data.photos import MAX_PIXELS
 from psg_blip.structures import SceneGraph, Suggestions, Vocabulary
 from psg_blip.structures.masks import RunLengths, decode_counts
 from psg_blip.utils.errors import PsgError
 
-from .writer import (
-    MOST_LINE_BYTES,
+from .schema import (
+    MAX_LINE_BYTES,
     VERSION,
+    Edge,
     Line,
     Mask,
     Node,
@@ -26,34 +31,52 @@ from .writer import (
 
 
 class Entry(NamedTuple):
-    place: str  # for error messages
+    """One image's graph in a file of results."""
+
+    place: str  # the file and the line or record, for error messages
     image_id: str
-    file_name: str | None
+    file_name: str | None  # the photo's path, if the file gives it
     graph: SceneGraph
 
 
 def read_graphs(path: str | Path, vocabulary: Vocabulary | None = None) -> Iterator[Entry]:
-    """Each line's graph, checked against the vocabulary. Given none, a graph has the names that its line shows."""
-    seen = set()
-    try:
-        with Path(path).open(encoding="utf-8-sig", errors="surrogateescape") as file:
-            for number, text in enumerate(iter(lambda: file.readline(MOST_LINE_BYTES + 1), ""), 1):
-                if len(text) > MOST_LINE_BYTES or text.strip():
-                    entry = _decode_line(text, vocabulary, f"{path}, line {number}")
-                    if entry.image_id in seen:
-                        raise PsgError(
-                            f"{entry.place}: an earlier line has image_id {entry.image_id!r} too"
-                        )
-                    seen.add(entry.image_id)
-                    yield entry
-    except OSError as error:
-        raise PsgError(f"cannot read {path}: {error.strerror}") from None
+    """Read a graphs.jsonl, one line at a time.
+
+    Args:
+        path: the file.
+        vocabulary: the names that the labels must agree with. Without it, each graph has the
+            names that its line shows.
+
+    Yields:
+        Each line's graph, with its image's id and its photo's path.
+    """
+    seen_ids = set()
+    with _open_text(path) as file:
+        lines = iter(lambda: file.readline(MAX_LINE_BYTES + 1), "")
+        for number, text in enumerate(lines, 1):
+            if text.isspace() and len(text) <= MAX_LINE_BYTES:
+                continue
+            entry = _read_line(text, vocabulary, f"{path}, line {number}")
+            if entry.image_id in seen_ids:
+                raise PsgError(
+                    f"{entry.place}: an earlier line has image_id {entry.image_id!r} too"
+                )
+            seen_ids.add(entry.image_id)
+            yield entry
+
+
+def load_graph(path: Path) -> SceneGraph:
+    """Read the file that `SceneGraph.save` wrote."""
+    with _open_text(path) as file:
+        return _read_line(file.read(MAX_LINE_BYTES + 1), None, str(path)).graph
 
 
 def require_best_first(entry: Entry) -> None:
-    """The top K are a graph's first K edges, so scores in another order would mislead."""
+    """Refuse edges that are not sorted by their scores, because the top K are the first K."""
     for prefix, graph in (("", entry.graph), ("unmerged.", entry.graph.unmerged)):
-        rises = np.flatnonzero(np.diff(graph.edge_scores) > 0) if graph else np.zeros(0)
+        if graph is None:
+            continue
+        rises = np.flatnonzero(np.diff(graph.edge_scores) > 0)
         if len(rises):
             raise PsgError(
                 f"{entry.place}: {prefix}edges[{rises[0] + 1}] scores more than the edge before "
@@ -61,45 +84,42 @@ def require_best_first(entry: Entry) -> None:
             )
 
 
-def load_graph(path: Path) -> SceneGraph:
+def mask_fault(masks: list[Mask], size: tuple[int, int]) -> str:
+    """Check run lengths before pycocotools, which checks nothing, gets them.
+
+    Args:
+        masks: the masks of one image.
+        size: the image's height and width.
+
+    Returns:
+        What is wrong, in words that can follow "has". It is empty if nothing is.
+    """
+    if not masks:
+        return ""
     try:
-        with path.open(encoding="utf-8-sig", errors="surrogateescape") as file:
-            return _decode_line(file.read(MOST_LINE_BYTES + 1), None, str(path)).graph
+        runs, first_runs = decode_counts([mask.counts.encode() for mask in masks])
+    except ValueError as error:
+        return f"a malformed mask: {error}"
+    for mask, pixels in zip(masks, np.add.reduceat(runs, first_runs), strict=True):
+        if mask.size != size or pixels != size[0] * size[1]:
+            return f"a mask of size {mask.size} with {pixels} pixels, in an image of {size}"
+    return ""
+
+
+@contextmanager
+def _open_text(path: str | Path) -> Iterator[TextIO]:
+    """Bytes that are not UTF-8 pass here, so that `_read_line` can name their line."""
+    try:
+        with Path(path).open(encoding="utf-8-sig", errors="surrogateescape") as file:
+            yield file
     except OSError as error:
         raise PsgError(f"cannot read {path}: {error.strerror}") from None
 
 
-def _decode_line(text: str, vocabulary: Vocabulary | None, place: str) -> Entry:
+def _read_line(text: str, vocabulary: Vocabulary | None, place: str) -> Entry:
     try:
-        if len(text) > MOST_LINE_BYTES:
-            raise ValueError(f"a graph is over the limit of {MOST_LINE_BYTES >> 20} MiB")
-        if (version := msgspec.json.decode(text, type=Versioned).version) != VERSION:
-            raise ValueError(f"format version {version}, but this psg-blip reads version {VERSION}")
-        line = msgspec.json.decode(text, type=Line)
-        if line.height * line.width > MOST_PIXELS:
-            raise ValueError(
-                f"{line.width}×{line.height} is over the limit of {MOST_PIXELS // 10**6} megapixels"
-            )
-        if (
-            vocabulary
-            and line.vocabulary
-            and (difference := line.vocabulary.difference(vocabulary))
-        ):
-            raise ValueError(f"it is of another vocabulary: {difference}")
-        size, vocabulary = (
-            (line.height, line.width),
-            vocabulary or line.vocabulary or _names_shown(line),
-        )
-        graph = _graph(line, size, vocabulary, "")
-        if not graph.masks.run_lengths().disjoint:
-            raise ValueError("the masks of `nodes` overlap; overlapping masks belong in `unmerged`")
-        graph.mode, graph.tags = line.mode, dict(sorted(line.tags.items(), key=lambda tag: -tag[1]))
-        if line.unmerged:
-            graph.unmerged = _graph(line.unmerged, size, vocabulary, "unmerged.")
-        if line.suggestions:
-            graph.suggestions = Suggestions(
-                **_labels(line.suggestions, vocabulary, "suggestions.", len(line.nodes))
-            )
+        line = _parse_line(text)
+        graph = _whole_graph(line, _choose_vocabulary(line, vocabulary))
     except UnicodeError:
         raise PsgError(f"{place}: not UTF-8 text") from None
     except (ValueError, RecursionError, msgspec.DecodeError) as error:
@@ -107,82 +127,139 @@ def _decode_line(text: str, vocabulary: Vocabulary | None, place: str) -> Entry:
     return Entry(place, str(line.image_id), line.file_name, graph)
 
 
-def _names_shown(line: Line) -> Vocabulary:
-    """A line does not say which classes are stuff, so all stand as things."""
-    parts: list[Any] = [part for part in (line, line.unmerged, line.suggestions) if part]
-    classes = {node.category_id: node.label for part in parts for node in part.nodes}
-    predicates = {edge.predicate_id: edge.predicate for part in parts for edge in part.edges}
-    things, relations = (
-        tuple(names.get(index) or f"{kind} {index}" for index in range(max(names, default=-1) + 1))
-        for kind, names in (("class", classes), ("predicate", predicates))
-    )
-    return Vocabulary(things, (), relations)
+def _parse_line(text: str) -> Line:
+    if len(text) > MAX_LINE_BYTES:
+        raise ValueError(f"a graph is over the limit of {MAX_LINE_BYTES >> 20} MiB")
+    # Not strict, because some tools write a whole number as 480.0.
+    version = msgspec.json.decode(text, type=Versioned, strict=False).version
+    if version != VERSION:
+        raise ValueError(f"format version {version}, but this psg-blip reads version {VERSION}")
+    line = msgspec.json.decode(text, type=Line, strict=False)
+    if line.height * line.width > MAX_PIXELS:
+        raise ValueError(
+            f"{line.width}×{line.height} is over the limit of {MAX_PIXELS // 10**6} megapixels"
+        )
+    # A score that is written as text may be "nan".
+    if not np.isfinite(list(line.tags.values())).all():
+        raise ValueError("a tag's score is not a finite number")
+    return line
+
+
+def _choose_vocabulary(line: Line, expected: Vocabulary | None) -> Vocabulary:
+    if expected is None:
+        return line.vocabulary or _names_in(line)
+    if line.vocabulary and (difference := line.vocabulary.difference(expected)):
+        raise ValueError(f"it is of another vocabulary: {difference}")
+    return expected
+
+
+def _names_in(line: Line) -> Vocabulary:
+    """The names that a line uses. It does not say which classes are stuff, so all are things."""
+    classes: dict[int, str | None] = {}
+    predicates: dict[int, str | None] = {}
+    for part in (line, line.unmerged, line.suggestions):
+        if part:
+            classes.update((node.category_id, node.label) for node in part.nodes)
+            predicates.update((edge.predicate_id, edge.predicate) for edge in part.edges)
+    return Vocabulary(_fill_gaps(classes, "class"), (), _fill_gaps(predicates, "predicate"))
+
+
+def _fill_gaps(names: dict[int, str | None], kind: str) -> tuple[str, ...]:
+    """A label with no name is called "class 7" or "predicate 7"."""
+    count = max(names, default=-1) + 1
+    return tuple(names.get(label) or f"{kind} {label}" for label in range(count))
+
+
+def _whole_graph(line: Line, vocabulary: Vocabulary) -> SceneGraph:
+    size = (line.height, line.width)
+    graph = _graph(line, size, vocabulary, prefix="")
+    if not graph.masks.run_lengths().disjoint:
+        raise ValueError("the masks of `nodes` overlap; overlapping masks belong in `unmerged`")
+    graph.mode = line.mode
+    graph.tags = dict(sorted(line.tags.items(), key=lambda tag: -tag[1]))
+    if line.unmerged:
+        graph.unmerged = _graph(line.unmerged, size, vocabulary, prefix="unmerged.")
+    if line.suggestions:
+        graph.suggestions = _suggestions(line.suggestions, vocabulary, len(line.nodes))
+    return graph
 
 
 def _graph(
     part: Line | Unmerged, size: tuple[int, int], vocabulary: Vocabulary, prefix: str
 ) -> SceneGraph:
-    labels, masks = _labels(part, vocabulary, prefix), [node.mask for node in part.nodes]
-    for i, mask in enumerate(
-        masks if mask_fault(masks, size) else ()
-    ):  # one by one only to name the fault
-        if fault := mask_fault([mask], size):
-            raise ValueError(f"{prefix}nodes[{i}] has {fault}")
+    labels, scores = _node_arrays(part.nodes, vocabulary, prefix)
+    edges, edge_scores = _edge_arrays(part.edges, vocabulary, prefix, len(part.nodes))
+    return SceneGraph(
+        vocabulary,
+        labels=labels,
+        masks=_run_lengths([node.mask for node in part.nodes], size, prefix),
+        edges=edges,
+        scores=scores,
+        edge_scores=edge_scores,
+        crowd=np.array([bool(node.iscrowd) for node in part.nodes]),
+    )
+
+
+def _suggestions(part: Suggested, vocabulary: Vocabulary, graph_nodes: int) -> Suggestions:
+    prefix = "suggestions."
+    labels, scores = _node_arrays(part.nodes, vocabulary, prefix)
+    edges, edge_scores = _edge_arrays(part.edges, vocabulary, prefix, graph_nodes + len(labels))
+    return Suggestions(labels, scores, edges, edge_scores)
+
+
+def _run_lengths(masks: list[Mask], size: tuple[int, int], prefix: str) -> RunLengths:
+    # Checking all together is faster. They are checked one by one only to name the bad one.
+    if mask_fault(masks, size):
+        for index, mask in enumerate(masks):
+            if fault := mask_fault([mask], size):
+                raise ValueError(f"{prefix}nodes[{index}] has {fault}")
     rles = [{"size": list(size), "counts": mask.counts.encode()} for mask in masks]
-    crowd = np.array([bool(node.iscrowd) for node in part.nodes])
-    return SceneGraph(vocabulary, masks=RunLengths(rles, size), crowd=crowd, **labels)
+    return RunLengths(rles, size)
 
 
-def _labels(
-    part: Line | Unmerged | Suggested, vocabulary: Vocabulary, prefix: str, before: int = 0
-) -> dict[str, Any]:
-    """All but the masks. `before` other nodes are numbered ahead of the part's own."""
-    nodes: Sequence[Node | SuggestedNode] = part.nodes
-    for i, node in enumerate(nodes):
-        _check_label(node.category_id, node.label, vocabulary.classes, f"{prefix}nodes[{i}]")
-    for i, edge in enumerate(part.edges):
-        _check_label(
-            edge.predicate_id, edge.predicate, vocabulary.predicates, f"{prefix}edges[{i}]"
-        )
-        if (end := max(edge.subject, edge.object)) >= before + len(part.nodes):
-            raise ValueError(
-                f"{prefix}edges[{i}] names node {end}, but there are {before + len(part.nodes)}"
-            )
-    return {
-        "labels": np.array([node.category_id for node in part.nodes], np.int64),
-        "scores": np.array([1 if node.score is None else node.score for node in part.nodes]),
-        "edges": np.array(
-            [(e.subject, e.object, e.predicate_id) for e in part.edges], np.int64
-        ).reshape(-1, 3),
-        "edge_scores": np.array([edge.score for edge in part.edges]),
-    }
+def _node_arrays(
+    nodes: Sequence[Node | SuggestedNode], vocabulary: Vocabulary, prefix: str
+) -> tuple[np.ndarray, np.ndarray]:
+    """The (N,) labels and the (N,) scores."""
+    classes = vocabulary.classes
+    for index, node in enumerate(nodes):
+        _check_label(node.category_id, node.label, classes, f"{prefix}nodes[{index}]")
+    labels = np.array([node.category_id for node in nodes], np.int64)
+    scores = [1 if node.score is None else node.score for node in nodes]
+    return labels, _finite(scores, f"{prefix}nodes")
 
 
-def mask_fault(masks: list[Mask], size: tuple[int, int]) -> str:
-    try:
-        totals = (
-            np.add.reduceat(*decode_counts([mask.counts.encode() for mask in masks]))
-            if masks
-            else ()
-        )
-    except ValueError as error:
-        return f"a malformed mask: {error}"
-    for mask, pixels in zip(masks, totals, strict=True):
-        if mask.size != size or pixels != size[0] * size[1]:
-            return f"a mask of size {mask.size} with {pixels} pixels, in an image of {size}"
-    return ""
+def _edge_arrays(
+    edges: list[Edge], vocabulary: Vocabulary, prefix: str, num_nodes: int
+) -> tuple[np.ndarray, np.ndarray]:
+    """The (E, 3) rows of subject, object and predicate, and the (E,) scores."""
+    for index, edge in enumerate(edges):
+        place = f"{prefix}edges[{index}]"
+        _check_label(edge.predicate_id, edge.predicate, vocabulary.predicates, place)
+        node = max(edge.subject, edge.object)
+        if node >= num_nodes:
+            raise ValueError(f"{place} names node {node}, but there are {num_nodes}")
+    rows = [(edge.subject, edge.object, edge.predicate_id) for edge in edges]
+    scores = [edge.score for edge in edges]
+    return np.array(rows, np.int64).reshape(-1, 3), _finite(scores, f"{prefix}edges")
 
 
-def _check_label(index: int, name: str | None, names: tuple[str, ...], where: str) -> None:
-    if index >= len(names):
+def _finite(scores: list[float], place: str) -> np.ndarray:
+    array = np.array(scores)
+    if not np.isfinite(array).all():
+        raise ValueError(f"{place} has a score that is not a finite number")
+    return array
+
+
+def _check_label(label: int, name: str | None, names: tuple[str, ...], place: str) -> None:
+    if label >= len(names):
         raise ValueError(
-            f"{where} has label {index}, but the vocabulary has {len(names)}, counted from 0"
+            f"{place} has label {label}, but the vocabulary has {len(names)}, counted from 0"
         )
-    if (
-        name is not None
-        and name != names[index]
-        and name.strip().casefold() != names[index].strip().casefold()
-    ):
+    expected = names[label]
+    if name is None or name == expected:
+        return
+    if name.strip().casefold() != expected.strip().casefold():
         raise ValueError(
-            f"{where} is of another vocabulary: it calls label {index} {name!r}, not {names[index]!r}"
+            f"{place} is of another vocabulary: it calls label {label} {name!r}, not {expected!r}"
         )
