@@ -1,8 +1,22 @@
-"""R@K, mR@K and PQ. docs/evaluation.md defines them."""
+"""Recall, its causes and PQ. docs/evaluation.md defines them.
+
+matching.py turns each image into a row for each true triplet. recall.py, causes.py and
+comparison.py compute everything else from those rows, and scorer.py ties them together.
+"""
 
 from .evaluator import SceneGraphEvaluator
-from .long_tail import save_recall_plot
+from .matching import RecallOptions
+from .plots import save_causes_plot, save_recall_plot
 from .report import format_scores
-from .scorer import Scorer, score_file
+from .saved import score_file
+from .scorer import Scorer
 
-__all__ = ["SceneGraphEvaluator", "Scorer", "format_scores", "save_recall_plot", "score_file"]
+__all__ = [
+    "RecallOptions",
+    "SceneGraphEvaluator",
+    "Scorer",
+    "format_scores",
+    "save_causes_plot",
+    "save_recall_plot",
+    "score_file",
+]

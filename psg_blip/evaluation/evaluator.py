@@ -17,15 +17,22 @@ from psg_blip.structures import SceneGraph, Vocabulary
 from psg_blip.utils.errors import PsgError
 from psg_blip.utils.files import partial_path
 
-from .scorer import PROTOCOLS, scorer_for
+from .matching import PROTOCOLS
+from .scorer import scorer_for
 
 CHUNK_BYTES = 2**23
+HEADLINE_GROUPS = (*PROTOCOLS, "panoptic", "objects", "held_out", "tags")
 
 
 class SceneGraphEvaluator(DatasetEvaluator):
-    """Scores each output's "graph" as it arrives, and streams it to `output_dir`/graphs.jsonl.
+    """Scores each output's "graph" as it arrives, and saves it.
 
-    `truth` reads a record's true graph.
+    After `evaluate`, the main process has the content of a metrics file as `scores`.
+
+    Args:
+        dataset: a registered dataset's name, or a split.
+        output_dir: the folder for graphs.jsonl.
+        truth: reads a record's true graph.
     """
 
     def __init__(
@@ -40,48 +47,60 @@ class SceneGraphEvaluator(DatasetEvaluator):
         self.path = Path(output_dir, "graphs.jsonl")
 
     def reset(self) -> None:
+        """Start a new evaluation."""
         self.path.parent.mkdir(parents=True, exist_ok=True)
         self.scorer: Any = None  # the first graph's mode chooses it
         self.partial = partial_path(self.path)
-        # Machines may share no disk, so the other processes keep their lines until the end, then send them.
-        self.lines = self.partial.open("w+b") if comm.is_main_process() else self._scratch_file()
+        self.lines = self._open_lines()
 
-    def _scratch_file(self) -> IO[bytes]:
+    def _open_lines(self) -> IO[bytes]:
+        if comm.is_main_process():
+            return self.partial.open("w+b")
+        # Machines may share no disk, so the other processes send their lines at the end.
         return tempfile.TemporaryFile(dir=self.path.parent)
 
     def process(self, inputs: list[Record], outputs: list[Record]) -> None:
+        """Score a batch. Each input has its "image_id", and each output its "graph"."""
         for sample, output in zip(inputs, outputs, strict=True):
-            if difference := output["graph"].vocabulary.difference(self.split.vocabulary):
+            graph = output["graph"]
+            if difference := graph.vocabulary.difference(self.split.vocabulary):
                 raise PsgError(f"the model's vocabulary is not the dataset's: {difference}")
+            graph = replace(graph, masks=graph.masks.run_lengths())
             record = self.records[sample["image_id"]]
-            graph = replace(output["graph"], masks=output["graph"].masks.run_lengths())
             self.scorer = self.scorer or scorer_for(self.split, graph.mode)
             self.scorer.add(graph, self.truth(record, self.split.vocabulary))
             file_name = os.path.relpath(record["file_name"], self.split.image_root)
             self.lines.write(encode_graph(graph, record["image_id"], file_name))
 
     def evaluate(self) -> dict[str, dict[str, float]]:
-        """The headline scores, as detectron2's hooks take them, on the main process. `self.scores` has them all."""
+        """The headline scores, as detectron2's hooks take them. Only the main process has any."""
         with self.lines:
             for rank in range(1, comm.get_world_size()):
                 self._send_lines(rank)
-        scorers = list(filter(None, comm.gather(self.scorer)))
+        scorers = [scorer for scorer in comm.gather(self.scorer) if scorer is not None]
         if not comm.is_main_process():
             return {}
         self.partial.replace(self.path)
         for other in scorers[1:]:
             scorers[0].merge(other)
         self.scores = scorers[0].scores(self.split)
-        return {
-            group: {name: value for name, value in self.scores[group].items() if value is not None}
-            for group in (*PROTOCOLS, "panoptic", "objects", "held_out", "tags")
-            if group in self.scores
-        }
+
+        headline = {}
+        for group in HEADLINE_GROUPS:
+            if group in self.scores:
+                items = self.scores[group].items()
+                headline[group] = {name: value for name, value in items if value is not None}
+        return headline
 
     def _send_lines(self, rank: int) -> None:
-        sending = comm.get_rank() == rank
-        if sending:
+        """Move one process's lines to the main process's file. All the processes take part."""
+        is_sender = comm.get_rank() == rank
+        if is_sender:
             self.lines.seek(0)
-        while chunk := comm.all_gather(self.lines.read(CHUNK_BYTES) if sending else b"")[rank]:
+        while True:
+            offered = self.lines.read(CHUNK_BYTES) if is_sender else b""
+            chunk = comm.all_gather(offered)[rank]
+            if not chunk:
+                return
             if comm.is_main_process():
                 self.lines.write(chunk)

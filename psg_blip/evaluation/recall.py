@@ -1,79 +1,85 @@
-"""R@K and mR@K, under either protocol."""
+"""R@K and mR@K over a table of true triplets.
 
-from typing import Any
+Each score takes weights for the images. Weights of 1 give the score itself, and a bootstrap's
+counts give its resamples, so that both come from the same code.
+
+B: sets of weights   I: images   P: predicates   T: true triplets
+"""
 
 import numpy as np
+from scipy.sparse import csr_array
 
-from psg_blip.structures import SceneGraph
+from .matching import DEFAULT_OPTIONS
 
-from .overlap import Overlap
-
-KS = (20, 50, 100)
-
-
-def openpsg_ranks(
-    prediction: SceneGraph, truth: SceneGraph, overlap: Overlap
-) -> tuple[np.ndarray, np.ndarray]:
-    """The papers' protocol: IoU ≥ 0.5, every edge may score, and a repeated true triplet counts once."""
-    triplets = np.unique(truth.edges, axis=0)
-    close = (2 * overlap.shared >= overlap.union) & (overlap.shared > 0)
-    return triplets[:, 2], _ranks(prediction, truth, triplets, close)
-
-
-def single_mask_ranks(
-    prediction: SceneGraph, truth: SceneGraph, overlap: Overlap
-) -> tuple[np.ndarray, np.ndarray]:
-    """Lorenz et al.'s: IoU > 0.5, one edge for a pair, and a repeated true triplet counts each time."""
-    return truth.edges[:, 2], _ranks(
-        prediction.one_edge_per_pair(), truth, truth.edges, 2 * overlap.shared > overlap.union
-    )
-
-
-def _ranks(
-    prediction: SceneGraph, truth: SceneGraph, triplets: np.ndarray, close: np.ndarray
-) -> np.ndarray:
-    """For each true triplet, the place of the first edge that recalls it, or infinity."""
-    matches, edges = (
-        close & (prediction.labels[:, None] == truth.labels),
-        prediction.edges[: max(KS)],
-    )
-    hits = (
-        matches[edges[:, :1], triplets[:, 0]]
-        & matches[edges[:, 1:2], triplets[:, 1]]
-        & (edges[:, 2:] == triplets[:, 2])
-    )
-    return np.where(hits, np.arange(len(edges))[:, None], np.inf).min(0, initial=np.inf)
+KS = DEFAULT_OPTIONS.ks
 
 
 class Recall:
-    """Sums of per-image recalls. A row is a predicate; the last row is all of them together."""
+    """Averages flags of the true triplets: first within each image, then over the images.
 
-    def __init__(self, predicates: int) -> None:
-        self.sums = np.zeros((predicates + 1, len(KS)))
-        self.images = np.zeros(predicates + 1, np.int64)
+    Args:
+        rows: (T,) of type TRIPLET_ROW.
+        weights: (B, I) how often each image counts.
+        num_predicates: P.
+    """
 
-    def add(self, predicates: np.ndarray, ranks: np.ndarray) -> None:
-        members = predicates == np.arange(len(self.images))[:, None]
-        members[-1] = True
-        counts = members.sum(1)
-        self.sums += members @ (ranks[:, None] < KS).astype(float) / np.maximum(counts, 1)[:, None]
-        self.images += counts > 0
+    def __init__(self, rows: np.ndarray, weights: np.ndarray, num_predicates: int) -> None:
+        self.overall = _MeanOverImages(rows["image"], np.zeros(len(rows), int), 1, weights)
+        self.by_predicate = _MeanOverImages(
+            rows["image"], rows["predicate"], num_predicates, weights
+        )
 
-    def merge(self, other: "Recall") -> None:
-        self.sums += other.sums
-        self.images += other.images
+    def recall(self, is_hit: np.ndarray) -> np.ndarray:
+        """(B,) R in percent, from (T,) flags. It is NaN where no image has a triplet."""
+        return self.overall(is_hit)[:, 0]
 
-    def row(self, index: int) -> dict[str, Any]:
-        return {
-            f"R@{k}": 100 * float(total / self.images[index])
-            for k, total in zip(KS, self.sums[index], strict=True)
-        }
+    def predicate_recalls(self, is_hit: np.ndarray) -> np.ndarray:
+        """(B, P) in percent, from (T,) flags. It is NaN for a predicate that does not occur."""
+        return self.by_predicate(is_hit)
 
-    def occurring(self) -> list[int]:
-        return np.flatnonzero(self.images[:-1]).tolist()
+    def mean_recall(self, is_hit: np.ndarray) -> np.ndarray:
+        """(B,) mR in percent: the mean over the predicates that occur."""
+        return mean_of_numbers(self.predicate_recalls(is_hit))
 
-    def scores(self) -> dict[str, float]:
-        rows = [self.row(index) for index in self.occurring()]
-        return self.row(-1) | {
-            f"mR@{k}": float(np.mean([row[f"R@{k}"] for row in rows])) for k in KS
-        }
+    def at(self, ranks: np.ndarray, ks: tuple[int, ...]) -> dict[str, np.ndarray]:
+        """R@K and mR@K by name, each (B,), from the (T,) ranks at which triplets are recalled."""
+        recalls = {f"R@{k}": self.recall(ranks < k) for k in ks}
+        mean_recalls = {f"mR@{k}": self.mean_recall(ranks < k) for k in ks}
+        return recalls | mean_recalls
+
+
+class _MeanOverImages:
+    """For each of G groups of triplets, the mean share of hits in the images that have any."""
+
+    def __init__(
+        self, images: np.ndarray, groups: np.ndarray, num_groups: int, weights: np.ndarray
+    ) -> None:
+        self.weights = weights
+        self.shape = (weights.shape[1], num_groups)
+        # A cell holds the triplets of one group in one image.
+        keys = images.astype(np.int64) * num_groups + groups
+        cells, self.cell_of, self.sizes = np.unique(keys, return_inverse=True, return_counts=True)
+        self.cells = np.divmod(cells, num_groups)
+        self.image_counts = self._weighted_sums(np.ones(len(cells)))  # (B, G)
+
+    def __call__(self, is_hit: np.ndarray) -> np.ndarray:
+        shares = np.bincount(self.cell_of, is_hit, len(self.sizes)) / self.sizes
+        return 100 * divide(self._weighted_sums(shares), self.image_counts)
+
+    def _weighted_sums(self, values: np.ndarray) -> np.ndarray:
+        return self.weights @ csr_array((values, self.cells), self.shape)
+
+
+def f_score(recall: np.ndarray, mean_recall: np.ndarray) -> np.ndarray:
+    """F@K, the harmonic mean of R@K and mR@K. It is 0 where both are."""
+    return np.nan_to_num(divide(2 * recall * mean_recall, recall + mean_recall))
+
+
+def mean_of_numbers(values: np.ndarray) -> np.ndarray:
+    """The mean of each row's values that are not NaN. Unlike np.nanmean, it never warns."""
+    return divide(np.nansum(values, 1), np.isfinite(values).sum(1))
+
+
+def divide(numerator: np.ndarray, denominator: np.ndarray) -> np.ndarray:
+    """The quotient, with NaN where the denominator is 0."""
+    return numerator / np.where(denominator > 0, denominator, np.nan)

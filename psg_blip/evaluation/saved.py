@@ -1,0 +1,133 @@
+"""Scoring saved predictions."""
+
+from collections.abc import Callable
+from pathlib import Path
+
+import numpy as np
+
+from psg_blip.data.record_finder import RecordFinder
+from psg_blip.data.records import Record, Split, true_graph
+from psg_blip.formats.graphs.reader import Entry, read_graphs, require_best_first
+from psg_blip.structures import SceneGraph
+from psg_blip.utils.errors import PsgError
+
+from .matching import DEFAULT_OPTIONS, PROTOCOLS, Boxes, RecallOptions
+from .scorer import Scorer, Scores, scorer_for
+from .tags import TagScorer
+
+# Called for each scored image with its record, its prediction, its truth and their boxes.
+OnImage = Callable[[Record, SceneGraph, SceneGraph, Boxes], None]
+
+
+class SavedPredictions:
+    """A file of predictions, matched to a split's images and scored.
+
+    A graph is for the image with its id or, if `psg-blip predict` wrote it, with its photo's path.
+    An image that has no graph scores 0.
+
+    Args:
+        path: a graphs.jsonl.
+        split: the images to score.
+        options: the values of K, and how nodes are matched.
+    """
+
+    def __init__(
+        self, path: str | Path, split: Split, options: RecallOptions = DEFAULT_OPTIONS
+    ) -> None:
+        self.path = path
+        self.split = split
+        self.options = options
+        self.protocols = PROTOCOLS
+        self.image_ids: list[str] = []  # in the order in which the scorer numbers them
+        self.num_missing = 0
+        self.num_left_out = 0  # graphs that are for no image of the split
+
+    def read(self, on_image: OnImage | None = None) -> Scorer | TagScorer:
+        """Give each image to a new scorer, and to `on_image`. Returns that scorer."""
+        scorer = None
+        waiting = {record["image_id"]: record for record in self.split.records}
+        finder = RecordFinder(self.split.photos, self.split.image_root)
+        for entry in read_graphs(self.path, self.split.vocabulary):
+            require_best_first(entry)
+            for image_id in self._image_ids(entry, finder):
+                if record := waiting.pop(image_id, None):
+                    mode = entry.graph.mode
+                    scorer = scorer or scorer_for(self.split, mode, self.options, self.protocols)
+                    _require_fit(entry, record, scorer)
+                    self._add(scorer, record, entry.graph, None, on_image)
+        if scorer is None:
+            raise PsgError(f"{self.path} has no graph for any image to score")
+
+        for record in waiting.values():
+            empty = SceneGraph.empty(self.split.vocabulary, (record["height"], record["width"]))
+            self._add(scorer, record, empty, None, on_image)
+        self.num_missing = len(waiting)
+        return scorer
+
+    def scores(self, on_image: OnImage | None = None) -> Scores:
+        """Read the file, and return the content of a metrics file."""
+        scores = self.read(on_image).scores(self.split, self.num_missing)
+        if self.num_left_out:
+            scores["graphs_left_out"] = self.num_left_out
+        return scores
+
+    def _image_ids(self, entry: Entry, finder: RecordFinder) -> list[str]:
+        found = finder(entry.place, entry.image_id, entry.file_name)
+        image_ids = [image_id for image_id in found if image_id in self.split.listed]
+        is_named_by_path = entry.image_id == entry.file_name
+        if not image_ids and not is_named_by_path:
+            raise PsgError(
+                f"{entry.place}: image_id {entry.image_id!r} is not among the images to score"
+            )
+        if not image_ids:
+            self.num_left_out += 1
+        return image_ids
+
+    def _add(
+        self,
+        scorer: Scorer | TagScorer,
+        record: Record,
+        prediction: SceneGraph,
+        predicted_boxes: np.ndarray | None,
+        on_image: OnImage | None,
+    ) -> None:
+        truth = true_graph(record, self.split.vocabulary)
+        self.image_ids.append(record["image_id"])
+        if isinstance(scorer, TagScorer):
+            scorer.add(prediction, truth)
+            return
+        boxes = Boxes(predicted_boxes, _stated_boxes(record) if self.options.match_boxes else None)
+        scorer.add(prediction, truth, boxes)
+        if on_image:
+            on_image(record, prediction, truth, boxes)
+
+
+def score_file(path: str | Path, split: Split, options: RecallOptions = DEFAULT_OPTIONS) -> Scores:
+    """Score saved predictions. `SavedPredictions` describes the arguments.
+
+    Returns:
+        The content of a metrics file.
+    """
+    return SavedPredictions(path, split, options).scores()
+
+
+def _stated_boxes(record: Record) -> np.ndarray | None:
+    if "annotations" not in record:
+        return None
+    return np.array([annotation["bbox"] for annotation in record["annotations"]], float)
+
+
+def _require_fit(entry: Entry, record: Record, scorer: Scorer | TagScorer) -> None:
+    graph = entry.graph
+    size = (record["height"], record["width"])
+    if graph.masks.size != size:
+        raise PsgError(
+            f"{entry.place}: height and width are {graph.masks.size}, but the image's are {size}"
+        )
+    if graph.mode != scorer.mode:
+        raise PsgError(
+            f"{entry.place}: the mode is {graph.mode}, "
+            f"but that of the earlier lines is {scorer.mode}"
+        )
+    if isinstance(scorer, TagScorer) and (unknown := graph.tags.keys() - set(scorer.names)):
+        raise PsgError(f"{entry.place}: the tag {min(unknown)!r} is of another vocabulary")
