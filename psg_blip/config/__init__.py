@@ -1,18 +1,55 @@
-"""The config keys that psg-blip adds to detectron2's."""
+"""The config keys that psg-blip adds to detectron2's. `keys.py` shows how to declare one."""
 
-from .defaults import BLIP2_URL, MASK2FORMER_URL, add_psg_config, set_vocabulary
+from .defaults import add_psg_config, register_config, set_vocabulary
+from .keys import (
+    DETECTRON2,
+    Condition,
+    Key,
+    Keys,
+    OnResume,
+    Stage,
+    differs,
+    divides,
+    either,
+    equals,
+    is_empty,
+    is_set,
+    only_if,
+)
 from .models import check_model_names, is_foreign_model, model_class, model_kinds
-from .paths import CONFIGS, SHIPPED_WEIGHTS
+from .paths import BLIP2_URL, CONFIGS, MASK2FORMER_URL, SHIPPED_WEIGHTS
+from .ranges import ANY_VALUE, NON_NEGATIVE, POSITIVE, UNDER_ONE, UP_TO_ONE, Range, choices
 
 __all__ = [
+    "ANY_VALUE",
     "BLIP2_URL",
     "CONFIGS",
+    "DETECTRON2",
     "MASK2FORMER_URL",
+    "NON_NEGATIVE",
+    "POSITIVE",
     "SHIPPED_WEIGHTS",
+    "UNDER_ONE",
+    "UP_TO_ONE",
+    "Condition",
+    "Key",
+    "Keys",
+    "OnResume",
+    "Range",
+    "Stage",
     "add_psg_config",
     "check_model_names",
+    "choices",
+    "differs",
+    "divides",
+    "either",
+    "equals",
+    "is_empty",
     "is_foreign_model",
+    "is_set",
     "model_class",
     "model_kinds",
+    "only_if",
+    "register_config",
     "set_vocabulary",
 ]

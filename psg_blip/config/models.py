@@ -1,5 +1,6 @@
 """The model class that a config names, and what that class says of itself."""
 
+from functools import cache
 from typing import Any
 
 from detectron2.config import CfgNode
@@ -7,33 +8,18 @@ from detectron2.modeling import BACKBONE_REGISTRY, META_ARCH_REGISTRY
 
 from psg_blip.utils.errors import PsgError
 
-
-def check_model_names(cfg: CfgNode, place: str = "") -> None:
-    name, backbone = cfg.MODEL.META_ARCHITECTURE, cfg.MODEL.BACKBONE.NAME
-    if not model_kinds(cfg):
-        raise PsgError(
-            f"{place}MODEL.META_ARCHITECTURE is {name!r}, which is not a model of psg-blip, such as CATQ"
-        )
-    if backbone not in BACKBONE_REGISTRY:
-        raise PsgError(f"{place}MODEL.BACKBONE.NAME is {backbone!r}, which is not registered")
+from .keys import Keys
+from .run_keys import RUN_KEYS
 
 
-def model_kinds(cfg: CfgNode) -> set[str]:
-    """The names of the model's class and of its bases, so that a subclass counts as its parent."""
-    name = cfg.MODEL.META_ARCHITECTURE
-    if name not in META_ARCH_REGISTRY:
-        return set()
-    kinds = {kind.__name__ for kind in META_ARCH_REGISTRY.get(name).__mro__}
-    return kinds if "BaseModel" in kinds else set()
+def registered_models() -> dict[str, Any]:
+    """The subclasses of `BaseModel` in detectron2's registry, by name."""
+    return {name: model for name, model in META_ARCH_REGISTRY if hasattr(model, "config_keys")}
 
 
-def is_foreign_model(cfg: CfgNode) -> bool:
-    """Whether the model's class is a user's own."""
-    if not model_kinds(cfg):
-        return False
-    return not META_ARCH_REGISTRY.get(cfg.MODEL.META_ARCHITECTURE).__module__.startswith(
-        "psg_blip."
-    )
+def names_model(cfg: CfgNode) -> bool:
+    """Whether MODEL.META_ARCHITECTURE names a registered subclass of `BaseModel`."""
+    return cfg.MODEL.META_ARCHITECTURE in registered_models()
 
 
 def model_class(cfg: CfgNode) -> Any:
@@ -42,9 +28,53 @@ def model_class(cfg: CfgNode) -> Any:
     return META_ARCH_REGISTRY.get(cfg.MODEL.META_ARCHITECTURE)
 
 
+@cache
+def keys_of_class(model: type) -> Keys:
+    """The keys that a model reads: a run's, then the `config_keys` of each base class in turn."""
+    keys = dict(RUN_KEYS)
+    for base in reversed(model.__mro__):
+        keys |= vars(base).get("config_keys", {})
+    return keys
+
+
+def keys_of_model(cfg: CfgNode) -> Keys:
+    """The keys that the config's model reads. If it names no model, they are a run's alone."""
+    model = registered_models().get(cfg.MODEL.META_ARCHITECTURE)
+    return keys_of_class(model) if model else RUN_KEYS
+
+
+def check_model_names(cfg: CfgNode, place: str = "") -> None:
+    """Refuse a config that names a class which is not loaded.
+
+    Args:
+        cfg: the whole config.
+        place: begins the error message, as in "model_final.pth: ".
+    """
+    if not names_model(cfg):
+        raise PsgError(
+            f"{place}MODEL.META_ARCHITECTURE is {cfg.MODEL.META_ARCHITECTURE!r}, "
+            "which is not a model of psg-blip, such as CATQ"
+        )
+    backbone = cfg.MODEL.BACKBONE.NAME
+    if backbone not in BACKBONE_REGISTRY:
+        raise PsgError(f"{place}MODEL.BACKBONE.NAME is {backbone!r}, which is not registered")
+
+
+def model_kinds(cfg: CfgNode) -> set[str]:
+    """The names of the model's class and of its bases, so that a subclass counts as its parent."""
+    model = registered_models().get(cfg.MODEL.META_ARCHITECTURE)
+    return {base.__name__ for base in model.__mro__} if model else set()
+
+
+def is_foreign_model(cfg: CfgNode) -> bool:
+    """Whether the model's class is a user's own."""
+    model = registered_models().get(cfg.MODEL.META_ARCHITECTURE)
+    return model is not None and not model.__module__.startswith("psg_blip.")
+
+
 def scored_mode(cfg: CfgNode) -> str:
     """TEST.MODE or, if that is empty, the mode that the model is trained in."""
-    modes = model_class(cfg).modes(cfg) if model_kinds(cfg) else ("sgdet",)
+    modes = model_class(cfg).modes(cfg) if names_model(cfg) else ("sgdet",)
     return one_of("for this model, TEST.MODE", cfg.TEST.MODE or modes[0], modes)
 
 

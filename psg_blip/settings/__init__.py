@@ -2,11 +2,13 @@
 
 One rule holds throughout: a setting that the user changed has its effect, or is refused by name.
 
-    layers    reads the files and the overrides, in their order
-    effects   says when each key has an effect
-    ranges    says which values each key may take
-    scoring   joins them with a checkpoint's settings, for --eval-only
-    resuming  joins them with a stopped run's settings, for --resume
+    config_files  reads a YAML file and its bases
+    layers        applies the files and the overrides, in their order
+    suggestions   finds the key that a mistyped one is nearest to
+    effects       says whether a key has an effect, by its declaration
+    ranges        checks a key's value against its declaration
+    scoring       joins the settings with a checkpoint's, for --eval-only
+    resuming      joins the settings with a stopped run's, for --resume
 """
 
 from .layers import load_config

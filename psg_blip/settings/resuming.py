@@ -11,27 +11,18 @@ from typing import NamedTuple
 from detectron2.config import CfgNode
 
 from psg_blip.checkpoint import Weights
+from psg_blip.config import OnResume
+from psg_blip.config.defaults import declaration_of, default_config
+from psg_blip.config.nodes import Values, assign, flatten
 from psg_blip.utils.downloads import means_hub
 from psg_blip.utils.errors import PsgError
 from psg_blip.utils.weight_files import is_url
 
 from .effects import ineffective, refuse, why_no_effect
-from .layers import COMMAND_LINE, Layer, Values, apply_layer, assign, default_config, flatten
+from .layers import COMMAND_LINE, Layer, apply_layer
 
 # Where the run works now. These never come from the checkpoint.
 PLACE = ("OUTPUT_DIR", "MODEL.DEVICE")
-# These change no weight. The data's paths are free because the data itself is compared.
-MAY_CHANGE = (
-    *PLACE,
-    *("CUDNN_BENCHMARK", "DATALOADER.NUM_WORKERS", "SOLVER.IMS_PER_FORWARD"),
-    *("SOLVER.CHECKPOINT_PERIOD", "SOLVER.CHECKPOINTS_KEPT", "TEST.EVAL_PERIOD", "DATASETS.TEST"),
-    *("DATASETS.ANNOTATIONS", "DATASETS.IMAGE_ROOT", "DATASETS.DEMO_ROOT"),
-)
-MAY_MOVE = (
-    *("MODEL.WEIGHTS", "MODEL.TIMM.WEIGHTS", "MODEL.LABELS.VECTORS"),
-    *("MODEL.BLIP2.WEIGHTS", "MODEL.BLIP2.VIT_WEIGHTS", "MODEL.BLIP2.TOKENIZER"),
-)
-MAY_LENGTHEN = ("SOLVER.MAX_ITER", "SOLVER.EPOCHS", "SOLVER.STEPS", "SOLVER.DECAY_EPOCHS")
 # Runs from before checkpoints recorded their settings could name these, but to no effect.
 ONCE_IGNORED = ("DATALOADER.SAMPLER_TRAIN", "DATALOADER.REPEAT_THRESHOLD", "SOLVER.WARMUP_METHOD")
 
@@ -72,7 +63,7 @@ def resumed_config(layers: list[Layer], weights: Weights, has_file: bool) -> tup
     keys = [*(_changed_in_files(files, recorded) if has_file else ()), *command_line.written]
     if "DATASETS.ANNOTATIONS" in keys:
         keys += ["DATASETS.TRAIN", "DATASETS.TEST"]
-    changes = {key: now[key] for key in keys if now[key] != recorded.asked[key]}
+    changes = {key: now[key] for key in keys if now[key] != recorded.asked.get(key)}
     if changes.get("SEED", 0) < 0:
         del changes["SEED"]  # it asks for any seed
 
@@ -81,24 +72,34 @@ def resumed_config(layers: list[Layer], weights: Weights, has_file: bool) -> tup
     assign(cfg, recorded.asked | {key: now[key] for key in PLACE})
     if "settings" not in weights.trainer:
         assign(cfg, {key: defaults[key] for key in ONCE_IGNORED})
-        # Such a checkpoint holds a local file's weights, and has forgotten the file's name.
-        forgotten = [key for key in MAY_MOVE if key != "MODEL.WEIGHTS" and not recorded.asked[key]]
-        changes = {key: value for key, value in changes.items() if key not in forgotten}
+        changes = {key: value for key, value in changes.items() if not _is_forgotten(key, recorded)}
     before = flatten(cfg)
     apply_layer(cfg, changes, COMMAND_LINE)
     # A part of the schedule that is given holds, though another part has changed.
-    assign(cfg, {key: now[key] for key in MAY_LENGTHEN if key in keys})
+    assign(cfg, {key: now[key] for key in keys if on_resume(key) == OnResume.LONGER_RUN})
 
     refuse(text for key, text in ineffective(layers, cfg).items() if key in changes)
     after = flatten(cfg)
-    return cfg, {key: value for key, value in before.items() if value != after[key]}
+    return cfg, {key: before.get(key) for key, value in after.items() if value != before.get(key)}
+
+
+def on_resume(key: str) -> OnResume:
+    """How a key may change when a run is resumed. A user's own key may not."""
+    declaration = declaration_of(key)
+    return declaration.on_resume if declaration else OnResume.FIXED
+
+
+def _is_forgotten(key: str, recorded: Settings) -> bool:
+    """An early checkpoint holds a local file's weights, and has forgotten the file's name."""
+    is_file = on_resume(key) == OnResume.MOVED_FILE and key != "MODEL.WEIGHTS"
+    return is_file and not recorded.asked[key]
 
 
 def _changed_in_files(files: list[Layer], recorded: Settings) -> list[str]:
     """The keys whose values in the files are not those that the run started with."""
     if recorded.from_files is not None:
         values = flatten(files[-1].result)
-        return [key for key, value in values.items() if value != recorded.from_files[key]]
+        return [key for key, value in values.items() if value != recorded.from_files.get(key)]
     # With no such record, a shipped file is taken to be as it was.
     return [key for layer in files if not layer.is_shipped for key in layer.written]
 
@@ -112,14 +113,17 @@ def forbidden_changes(cfg: CfgNode, earlier: Values, is_longer: bool) -> list[st
         is_longer: whether the schedule has more steps than it had.
     """
     now = flatten(cfg)
-    return [
-        f"{key} from {value!r} to {now[key]!r}"
-        for key, value in earlier.items()
-        if key not in MAY_CHANGE
-        if not (key in MAY_LENGTHEN and is_longer)
-        if not (key in MAY_MOVE and _has_moved(value, now[key]))
-        if not why_no_effect(key, cfg)
-    ]
+    phrases = []
+    for key, old in earlier.items():
+        rule = on_resume(key)
+        is_allowed = (
+            rule == OnResume.FREE
+            or (rule == OnResume.LONGER_RUN and is_longer)
+            or (rule == OnResume.MOVED_FILE and _has_moved(old, now[key]))
+        )
+        if not is_allowed and not why_no_effect(key, cfg):
+            phrases.append(f"{key} from {old!r} to {now[key]!r}")
+    return phrases
 
 
 def _has_moved(old: str, new: str) -> bool:

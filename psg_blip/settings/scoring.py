@@ -68,4 +68,6 @@ def _written_in_files(files: list[Layer], weights: Weights) -> Values:
         return values
     # With no such record, a shipped file sets only what the checkpoint leaves at its default.
     defaults = flatten(files[0].result)
-    return {key: value for key, value in values.items() if recorded.asked[key] == defaults[key]}
+    return {
+        key: value for key, value in values.items() if recorded.asked.get(key) == defaults.get(key)
+    }

@@ -12,15 +12,15 @@ from detectron2.utils.events import EventStorage
 
 from psg_blip import PsgError
 from psg_blip.checkpoint import weights
-from psg_blip.config import set_vocabulary
+from psg_blip.config import OnResume, set_vocabulary
+from psg_blip.config.defaults import declaration_of
 from psg_blip.engine import arguments, output
 from psg_blip.engine.arguments import argument_parser, make_plan
 from psg_blip.engine.trainer import Trainer
 from psg_blip.modeling.base.task import task_of
-from psg_blip.settings.effects import EFFECTS, Stage, stage_of
-from psg_blip.settings.layers import default_config, flatten
-from psg_blip.settings.ranges import CHOICES
-from psg_blip.settings.resuming import MAY_CHANGE, MAY_LENGTHEN, forbidden_changes
+from psg_blip.settings.effects import Stage, stage_of
+from psg_blip.settings.layers import flatten
+from psg_blip.settings.resuming import forbidden_changes, on_resume
 from tests.helpers import stir
 
 TINY = """MODEL.DIM 16 MODEL.PIXEL_DECODER.NORM_GROUPS 2 MODEL.SMALL_BACKBONE.WIDTHS [8,8,8,8]
@@ -52,10 +52,10 @@ MODELS = {
 NOT_IN_A_STEP = re.compile(
     r"DATASETS\.|OUTPUT_DIR|MODEL\.(DEVICE|VOCABULARY|WEIGHTS|TIMM|META)|.*(_PERIOD|_KEPT|BEST_BY)"
     r"|.*(NUM_WORKERS|IMS_PER_FORWARD|AMP|BLIP2\.(WEIGHTS|TOKENIZER)|VECTORS|BACKBONE\.NAME)"
+    r"|MODEL\.(COMPILE|GRADIENT_CHECKPOINTING|PIXEL_DECODER\.SAMPLING)"
 )
 OTHER_VALUES = {
-    "MODEL.CATQ.PROMPT": "mean",
-    "MODEL.CATQ.GUIDANCE": "text",
+    "DATALOADER.SAMPLER_TRAIN": "TrainingSampler",
     "MODEL.CRF.MODE": "predcls",
     "MODEL.GCN.LINKS": "ends",
     "MODEL.GCN.TAGS": "predicates",
@@ -80,8 +80,8 @@ def other_value(key, value):
     """A sound value that is not the present one."""
     if OTHER_VALUES.get(key, value) != value:
         return OTHER_VALUES[key]
-    if key in CHOICES:
-        return next((choice for choice in CHOICES[key] if choice != value), 9)
+    if (declaration := declaration_of(key)) and declaration.valid.choices:
+        return next((choice for choice in declaration.valid.choices if choice != value), 9)
     if isinstance(value, list | tuple):
         return [other_value("", item) for item in value] or ["other"]
     if isinstance(value, bool):
@@ -177,7 +177,8 @@ def test_with_eval_only_each_key_reaches_the_model_or_is_refused_by_name(trained
 def test_with_resume_each_key_is_refused_by_name_unless_it_changes_no_weight(trained):
     words = ["demo.yaml", "MODEL.DEVICE", "cpu", "OUTPUT_DIR", trained]
     for key, value in flatten(plan_of(words, "--resume").cfg).items():
-        if key in (*MAY_CHANGE, *MAY_LENGTHEN, "MODEL.META_ARCHITECTURE", "TEST.BEST_BY"):
+        may_change = on_resume(key) in (OnResume.FREE, OnResume.LONGER_RUN)
+        if may_change or key in ("MODEL.META_ARCHITECTURE", "TEST.BEST_BY"):
             continue
         try:
             plan = plan_of([*words, key, other_value(key, value)], "--resume")
@@ -185,12 +186,3 @@ def test_with_resume_each_key_is_refused_by_name_unless_it_changes_no_weight(tra
         except PsgError as error:
             refusal = str(error)
         assert key in refusal
-
-
-def test_the_table_has_a_row_for_each_of_our_keys_and_for_no_other():
-    from detectron2.config import get_cfg
-
-    keys = flatten(default_config())
-    assert all(map(stage_of, keys.keys() - flatten(get_cfg()).keys()))
-    for row in (row for rows in EFFECTS.values() for row in rows):
-        assert any(f"{key}.".startswith(f"{row}.") for key in keys), row

@@ -3,12 +3,12 @@
 from abc import ABC, abstractmethod
 from collections import defaultdict
 from collections.abc import Hashable, Iterable
-from typing import Any
 
 import torch
 from detectron2.config import CfgNode
 from torch import Tensor, nn
 
+from psg_blip.config import Keys
 from psg_blip.config.models import scored_mode
 from psg_blip.data.records import Record
 from psg_blip.data.statistics import LabelStatistics
@@ -35,7 +35,7 @@ class BaseModel(nn.Module, ABC):
     # The command that runs a packed folder of this model, for its card and for messages.
     usage = "predict PHOTOS --weights FOLDER --output DIR"
     # The config keys that it reads, besides those of its base classes.
-    config_keys: dict[str, Any] = {}
+    config_keys: Keys = {}
 
     def __init__(self, vocabulary: Vocabulary) -> None:
         super().__init__()
