@@ -3,7 +3,7 @@
 import argparse
 from pathlib import Path
 
-from psg_blip.formats.export import export
+from psg_blip.formats.export import FORMATS, export
 
 from .options import (
     AddArgument,
@@ -14,7 +14,7 @@ EXAMPLE = "psg-blip export graphs.jsonl --format coco --output panoptic"
 
 def add_arguments(add: AddArgument) -> None:
     add("predictions", type=Path)
-    add("--format", required=True, choices=["competition", "sgbench", "coco"])
+    add("--format", required=True, choices=FORMATS)
     add("--output", type=Path, required=True, help="a new folder; for sgbench, a new ZIP file")
     add(
         "--annotations",

@@ -1,4 +1,4 @@
-"""Registration in detectron2's DatasetCatalog and MetadataCatalog."""
+"""Registers datasets in detectron2's DatasetCatalog and MetadataCatalog, and loads them by name."""
 
 import colorsys
 import hashlib
@@ -14,9 +14,10 @@ from psg_blip.structures import Vocabulary
 from psg_blip.utils.errors import PsgError
 
 from .annotations import Names, decode_json
-from .records import Record, Split, load_split
+from .records import Record, Split, has_photo, load_split, triplets_in
 
-_FROM_FILE = {
+GOLDEN_RATIO = 0.618034  # its fractional part
+_KEYS_FROM_FILE = {
     "vocabulary",
     "thing_classes",
     "stuff_classes",
@@ -29,21 +30,29 @@ _FROM_FILE = {
 
 
 class LazyMetadata(Metadata):
-    """Metadata that reads the class names from the annotation file when they are first asked for."""
+    """Metadata that reads the annotation file only when its class names are first asked for."""
 
     def __getattr__(self, key: str) -> Any:
-        return self.as_dict()[key] if key in _FROM_FILE else super().__getattr__(key)
+        return self.as_dict()[key] if key in _KEYS_FROM_FILE else super().__getattr__(key)
 
     def as_dict(self) -> dict[str, Any]:
+        """All the metadata. The first call reads the annotation file."""
         if "vocabulary" not in vars(self):
-            self.__dict__.update(_describe(decode_json(self.annotation_file, Names).vocabulary))
+            vocabulary = decode_json(self.annotation_file, Names).vocabulary
+            self.__dict__.update(_class_metadata(vocabulary))
         return super().as_dict()
 
 
-def _describe(vocabulary: Vocabulary) -> dict[str, Any]:
-    # As in detectron2's own panoptic datasets, both lists hold every class, so a category_id indexes either.
-    classes, things = list(vocabulary.classes), len(vocabulary.things)
-    colours = [[round(255 * c) for c in distinct_colour(i)] for i in range(len(classes))]
+def _class_metadata(vocabulary: Vocabulary) -> dict[str, Any]:
+    # As in detectron2's panoptic datasets, the lists of things and of stuff both hold every class,
+    # so that a category_id indexes either.
+    classes = list(vocabulary.classes)
+    thing_labels = range(len(vocabulary.things))
+    stuff_labels = range(len(vocabulary.things), len(classes))
+    colours = [
+        [round(255 * channel) for channel in distinct_colour(label)]
+        for label in range(len(classes))
+    ]
     return {
         "vocabulary": vocabulary,
         "thing_classes": classes,
@@ -51,20 +60,29 @@ def _describe(vocabulary: Vocabulary) -> dict[str, Any]:
         "predicate_classes": list(vocabulary.predicates),
         "thing_colors": colours,
         "stuff_colors": colours,
-        "thing_dataset_id_to_contiguous_id": {i: i for i in range(things)},
-        "stuff_dataset_id_to_contiguous_id": {i: i for i in range(things, len(classes))},
+        "thing_dataset_id_to_contiguous_id": {label: label for label in thing_labels},
+        "stuff_dataset_id_to_contiguous_id": {label: label for label in stuff_labels},
     }
 
 
 def distinct_colour(index: int) -> tuple[float, float, float]:
-    """RGB in 0…1. Steps of the golden ratio keep neighbouring indices far apart in hue."""
-    return colorsys.hsv_to_rgb(index * 0.618034 % 1, (0.65, 0.45, 0.85)[index % 3], 0.95)
+    """RGB from 0 to 1. Steps of the golden ratio keep neighbouring indices far apart in hue."""
+    hue = index * GOLDEN_RATIO % 1
+    saturation = (0.65, 0.45, 0.85)[index % 3]
+    return colorsys.hsv_to_rgb(hue, saturation, 0.95)
 
 
 def register_psg(
     name: str, annotation_file: str | Path, image_root: str | Path, split: str
 ) -> None:
-    """Register the "train" or "test" split of a file in OpenPSG's format. Nothing is read until it is used."""
+    """Register one split of a dataset with detectron2. Nothing is read until it is used.
+
+    Args:
+        name: the name to use in DATASETS.TRAIN or DATASETS.TEST.
+        annotation_file: a file in OpenPSG's format.
+        image_root: the folder that its paths start from.
+        split: "train" or "test".
+    """
     if split not in ("train", "test"):
         raise PsgError(f"split must be 'train' or 'test', not {split!r}")
     DatasetCatalog.register(name, lambda: load_split(annotation_file, image_root, split).records)
@@ -77,28 +95,33 @@ def register_psg(
         ignore_label=255,
         label_divisor=1000,
     )
-    metadata.__dict__.update(
-        vars(MetadataCatalog.get(name))
-    )  # its name, and whatever the caller set beforehand
+    # Keep its name, and whatever the caller has set already.
+    metadata.__dict__.update(vars(MetadataCatalog.get(name)))
     MetadataCatalog[name] = metadata
 
 
 def unregister(*names: str) -> None:
+    """Remove these datasets from both catalogs. A name that is not there is ignored."""
     for name in names:
         DatasetCatalog.pop(name, None)
         MetadataCatalog.pop(name, None)
 
 
 def register_root(prefix: str, root: str | Path) -> None:
-    """Register <prefix>_train and <prefix>_test from a folder with psg/psg.json and coco/, unless they are taken."""
+    """Register <prefix>_train and <prefix>_test, unless those names are taken.
+
+    Args:
+        prefix: the start of the two names.
+        root: a folder in OpenPSG's layout, with psg/psg.json and coco/.
+    """
     for split in ("train", "test"):
-        if f"{prefix}_{split}" not in DatasetCatalog:
-            register_psg(
-                f"{prefix}_{split}", Path(root, "psg", "psg.json"), Path(root, "coco"), split
-            )
+        name = f"{prefix}_{split}"
+        if name not in DatasetCatalog:
+            register_psg(name, Path(root, "psg", "psg.json"), Path(root, "coco"), split)
 
 
 def register_openpsg() -> None:
+    """Register psg_train and psg_test, from $DETECTRON2_DATASETS or else from ./datasets."""
     register_root("psg", Path(os.environ.get("DETECTRON2_DATASETS", "datasets")).expanduser())
 
 
@@ -112,19 +135,22 @@ def _metadata(name: str) -> Metadata:
 
 
 def dataset_vocabulary(name: str) -> Vocabulary:
+    """The classes and predicates of a registered dataset."""
     return _metadata(name).vocabulary
 
 
 def load_dataset(name: str, first_images: int = 0) -> Split:
+    """Read a registered dataset. If `first_images` is over 0, only so many records are kept."""
     metadata = _metadata(name)
     return load_split(metadata.annotation_file, metadata.image_root, metadata.split, first_images)
 
 
 def model_vocabulary(cfg: CfgNode) -> Vocabulary:
     """The names in MODEL.VOCABULARY or, where it is empty, those of the config's first dataset."""
-    names, datasets = cfg.MODEL.VOCABULARY, (*cfg.DATASETS.TRAIN, *cfg.DATASETS.TEST)
+    names = cfg.MODEL.VOCABULARY
     if names.THINGS or names.STUFF:
         return Vocabulary(tuple(names.THINGS), tuple(names.STUFF), tuple(names.PREDICATES))
+    datasets = (*cfg.DATASETS.TRAIN, *cfg.DATASETS.TEST)
     if not datasets:
         raise PsgError(
             "the model needs class names: set DATASETS.TRAIN, DATASETS.TEST or MODEL.VOCABULARY"
@@ -133,28 +159,44 @@ def model_vocabulary(cfg: CfgNode) -> Vocabulary:
 
 
 def by_hash_of_name(paths: set[str]) -> list[str]:
-    return sorted(paths, key=lambda path: (hashlib.sha256(Path(path).name.encode()).digest(), path))
+    """The paths in a shuffled order that depends on their file names, and on no seed."""
+
+    def sort_key(path: str) -> tuple[bytes, str]:
+        return hashlib.sha256(Path(path).name.encode()).digest(), path
+
+    return sorted(paths, key=sort_key)
 
 
 def photo_of(record: Record) -> str:
-    """Its photo's path or, for a record that names none, a name of its own."""
+    """The path of the record's photo. A record with no photo gets a path that no other has."""
     path = record["file_name"]
-    return f"{path}{record['image_id']}" if path.endswith("/") else path
+    return path if has_photo(record) else f"{path}{record['image_id']}"
 
 
 def cut_validation(split: Split, photos: int) -> tuple[list[Record], Split]:
-    """Training records, and a validation split of this many photos. A photo under two ids stays on one side.
+    """Set some of the training photos aside for validation.
 
-    The choice depends on the photos' names alone: not on the seed, the records' order or where the data lies.
+    The choice depends on the photos' names alone: not on the seed, the records' order or the
+    folder that holds the data. A photo that has two records stays on one side.
+
+    Args:
+        split: a training split.
+        photos: how many photos to set aside.
+
+    Returns:
+        The remaining training records, and the validation split.
     """
-    paths = set(map(photo_of, split.records))
+    paths = {photo_of(record) for record in split.records}
     if not 0 <= photos < len(paths):
         raise PsgError(
             f"DATASETS.VAL_PHOTOS is {photos}, but the training set has {len(paths)} photos"
         )
-    held = set(by_hash_of_name(paths)[:photos])
-    validation = [record for record in split.records if photo_of(record) in held]
-    training = [record for record in split.records if photo_of(record) not in held]
+    validation_paths = set(by_hash_of_name(paths)[:photos])
+    validation = [record for record in split.records if photo_of(record) in validation_paths]
+    training = [record for record in split.records if photo_of(record) not in validation_paths]
     return training, replace(
-        split, records=validation, listed={record["image_id"] for record in validation}
+        split,
+        records=validation,
+        listed={record["image_id"] for record in validation},
+        training_triplets=triplets_in(training),
     )

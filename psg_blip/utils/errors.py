@@ -5,15 +5,28 @@ import sys
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
+MAX_LISTED = 10
+
 
 class PsgError(Exception):
-    """A mistake in the user's files or settings."""
+    """A mistake in the user's files or settings. A command prints it with no traceback."""
 
 
 def first_few(items: Sequence[object], separator: str = ", ") -> str:
     """For a message: the first ten items, and how many more there are."""
-    more = [f"and {len(items) - 10} more"] if len(items) > 10 else []
-    return separator.join([*map(str, items[:10]), *more])
+    words = [str(item) for item in items[:MAX_LISTED]]
+    if len(items) > MAX_LISTED:
+        words.append(f"and {len(items) - MAX_LISTED} more")
+    return separator.join(words)
+
+
+@contextmanager
+def errors_at(place: str) -> Iterator[None]:
+    """Start the message of any PsgError with its place, such as the file and the record."""
+    try:
+        yield
+    except PsgError as error:
+        raise PsgError(f"{place}: {error}") from None
 
 
 @contextmanager

@@ -13,19 +13,6 @@ from psg_blip.structures.masks import IdMap
 from tests.helpers import psg_blip
 
 
-@pytest.fixture
-def predictions(shared, tmp_path):
-    """Twenty of the reference's images. One has no edge, and one is empty."""
-    lines = [
-        json.loads(line)
-        for line in (shared / "reference/coco200_predictions.jsonl").read_text().splitlines()[:20]
-    ]
-    lines[1] |= {"edges": [], "unmerged": None}
-    lines[2] |= {"nodes": [], "edges": [], "unmerged": None}
-    (tmp_path / "graphs.jsonl").write_text("\n".join(map(json.dumps, lines)))
-    return tmp_path / "graphs.jsonl"
-
-
 def id_map(path):
     return np.asarray(PIL.Image.open(path)) @ np.array([1, 256, 65536])
 
