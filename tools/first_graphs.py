@@ -15,16 +15,30 @@ OUTPUT = "output/predict"
 
 
 def photo_paths(text: str) -> list[str]:
-    """One path, which may hold spaces, or several paths and patterns. No shell reads the text."""
+    """Turn the value of PHOTOS into paths. No shell reads it.
+
+    Args:
+        text: one path, which may hold spaces, or several paths and glob patterns.
+
+    Returns:
+        The paths, or the sample photos if the text is empty. A word that matches no file is
+        kept, so that `psg-blip predict` reports it as missing.
+    """
     if not text:
         return [str(files("skimage.data") / name) for name in SAMPLES]
-    if Path(text).expanduser().exists():
-        return [str(Path(text).expanduser())]
+    whole_path = Path(text).expanduser()
+    if whole_path.exists():
+        return [str(whole_path)]
     try:
-        patterns = [str(Path(word).expanduser()) for word in shlex.split(text)]
-    except ValueError:  # a lone quote, so it is one path, which `predict` will report as missing
-        patterns = [text]
-    return [path for word in patterns for path in sorted(glob.glob(word)) or [word]]  # noqa: PTH207
+        words = shlex.split(text)
+    except ValueError:  # a lone quote, so the text is one path
+        words = [text]
+
+    paths = []
+    for word in words:
+        pattern = str(Path(word).expanduser())
+        paths += sorted(glob.glob(pattern)) or [pattern]  # noqa: PTH207 (it may be absolute)
+    return paths
 
 
 def unused_folder() -> str:

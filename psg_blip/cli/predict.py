@@ -60,9 +60,11 @@ def add_arguments(add: AddArgument) -> None:
 def run(args: argparse.Namespace) -> None:
     require_unused(args.output)
     photos = photos_in(args.paths)
-    if not args.masks and (args.mask_folder or args.ignore_labels):
+    masks = None
+    if args.masks:
+        masks = MaskFile(args.masks, args.mask_folder, labels=not args.ignore_labels)
+    elif args.mask_folder or args.ignore_labels:
         raise PsgError("--mask-folder and --ignore-labels go with --masks")
-    masks = args.masks and MaskFile(args.masks, args.mask_folder, labels=not args.ignore_labels)
     predictor = Predictor(
         args.weights,
         args.device,
@@ -72,8 +74,14 @@ def run(args: argparse.Namespace) -> None:
         logit_adjustment=args.logit_adjustment,
         word_vectors=args.word_vectors,
     )
-    are_few = len(photos) <= MAX_PRINTED_PHOTOS
-    predict_photos(predictor, photos, args.output, not args.no_pictures, masks, are_few)
+    predict_photos(
+        predictor,
+        photos,
+        args.output,
+        pictures=not args.no_pictures,
+        masks=masks,
+        print_triplets=len(photos) <= MAX_PRINTED_PHOTOS,
+    )
 
     graphs = "1 graph" if len(photos) == 1 else f"{len(photos)} graphs"
     page = "" if args.no_pictures else f"; open {args.output / 'index.html'}"

@@ -2,8 +2,9 @@
 
 import os
 import sys
-from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import contextmanager
 from pathlib import Path
 from textwrap import indent
 
@@ -18,25 +19,28 @@ from psg_blip.utils.errors import PsgError, first_few
 
 
 def photos_in(paths: Sequence[Path]) -> list[Path]:
-    """Each photo once, however many of the paths lead to it. What is left out is printed."""
-    photos: dict[Path, Path] = {}
+    """Find the photos to predict, and print which files are left out.
+
+    Args:
+        paths: photos, and folders to search.
+
+    Returns:
+        Each photo once, however many of the paths lead to it.
+    """
+    photos: dict[Path, Path] = {}  # the path as it was given, by the real path
     left_out = []
     for path in paths:
         if not path.exists():
             raise PsgError(f"no file or folder at {path.absolute()}")
         content = find_photos(path) if path.is_dir() else FolderContent([path], [])
-        left_out += content.left_out
+        left_out += [_printable(other) for other in content.left_out]
         for photo in content.photos:
             photos.setdefault(photo.parent.resolve() / photo.name, photo)
     if left_out:
-        print(f"Left out, as hidden or not photos: {first_few(list(map(_printable, left_out)))}")
+        print(f"Left out, as hidden or not photos: {first_few(left_out)}")
     if not photos:
         raise PsgError(f"no photo in {', '.join(map(str, paths))}")
     return list(photos.values())
-
-
-def _printable(path: object) -> str:
-    return os.fsencode(str(path)).decode(errors="backslashreplace")
 
 
 def predict_photos(
@@ -47,44 +51,83 @@ def predict_photos(
     masks: MaskFile | None = None,
     print_triplets: bool = False,
 ) -> None:
-    """Write output/graphs.jsonl and, with `pictures`, a gallery. A broken photo is named and skipped."""
+    """Write each photo's graph to output/graphs.jsonl. A broken photo is named and skipped.
+
+    Args:
+        predictor: the model.
+        photos: their paths.
+        output: the folder to write to. It must not hold a graphs.jsonl.
+        pictures: whether to write a picture of each graph, and index.html.
+        masks: the user's masks, for a model that takes them.
+        print_triplets: whether to print each graph.
+
+    Raises:
+        PsgError: at the end, if any photo could not be read whole.
+    """
     results = predictor.each(photos, masks)
+    num_broken = 0
+    num_empty = 0
+    with _background_writer(output, pictures) as write:
+        for path, graph in results:
+            if isinstance(graph, PsgError):
+                tqdm.write(f"error: {graph}", sys.stderr)
+                num_broken += 1
+                continue
+            name = _printable(path)
+            if (num_pages := page_count(str(path))) > 1:
+                message = f"error: {name} has {num_pages} pages, and only the first is read"
+                tqdm.write(message, sys.stderr)
+                num_broken += 1
+            if not len(graph.edges) and not graph.tags:
+                num_empty += 1
+            if print_triplets:
+                triplets = str(graph) or "no relations"
+                tqdm.write(f"{name}\n{indent(triplets, '    ')}")
+            write(name, graph)
+
+    if num_empty and predictor.threshold:
+        print(
+            f"{num_empty} graphs have no edge or tag that scores {predictor.threshold} or more; "
+            "--threshold sets that"
+        )
+    if num_broken:
+        raise PsgError(
+            f"{num_broken} of {len(photos)} photos could not be read whole; "
+            f"the rest are in {output}"
+        )
+
+
+@contextmanager
+def _background_writer(output: Path, pictures: bool) -> Iterator[Callable[[str, SceneGraph], None]]:
+    """Gives a function that writes a named graph while the model runs on the next photo."""
     output.mkdir(parents=True, exist_ok=True)
-    with (output / "graphs.jsonl").open("xb") as lines, ThreadPoolExecutor(1) as writer:
+    with (output / "graphs.jsonl").open("xb") as file, ThreadPoolExecutor(1) as thread:
         if pictures:
             from psg_blip.visualisation import Gallery  # slow to import
 
             gallery = Gallery(output)
+        pending: Future[None] | None = None
 
-        def write(name: str, graph: SceneGraph) -> None:
-            lines.write(encode_graph(graph, name, name))
-            lines.flush()
+        def write_now(name: str, graph: SceneGraph) -> None:
+            file.write(encode_graph(graph, name, name))
+            file.flush()
             if pictures:
                 gallery.add(name, graph)
 
-        writing, broken, bare = writer.submit(lines.flush), 0, 0
-        for path, graph in results:
-            if isinstance(graph, PsgError):
-                tqdm.write(f"error: {graph}", sys.stderr)
-                broken += 1
-                continue
-            bare += not len(graph.edges) and not graph.tags
-            name = _printable(path)
-            if (pages := page_count(str(path))) > 1:
-                tqdm.write(
-                    f"error: {name} has {pages} pages, and only the first is read", sys.stderr
-                )
-                broken += 1
-            if print_triplets:
-                tqdm.write(f"{name}\n{indent(str(graph) or 'no relations', '    ')}")
-            writing.result()
-            writing = writer.submit(write, name, graph)
-        writing.result()
-    if bare and predictor.threshold:
-        print(
-            f"{bare} graphs have no edge or tag that scores {predictor.threshold} or more; --threshold sets that"
-        )
-    if broken:
-        raise PsgError(
-            f"{broken} of {len(photos)} photos could not be read whole; the rest are in {output}"
-        )
+        def wait() -> None:
+            """So that graphs do not pile up in memory, and a failed write stops the run."""
+            if pending is not None:
+                pending.result()
+
+        def write(name: str, graph: SceneGraph) -> None:
+            nonlocal pending
+            wait()
+            pending = thread.submit(write_now, name, graph)
+
+        yield write
+        wait()
+
+
+def _printable(path: object) -> str:
+    """The path as text, with any bytes that are not UTF-8 escaped."""
+    return os.fsencode(str(path)).decode(errors="backslashreplace")

@@ -1,6 +1,7 @@
 """Where a node-link diagram's nodes, arrows and labels go, so that no two labels overlap.
 
-N: nodes   E: edges. Sizes are (width, height), in pixels.
+N: nodes   E: edges   B: the bends that an arrow may take   L: the places that its label may take
+A point is (x, y) and a size is (width, height), in pixels.
 """
 
 from dataclasses import dataclass
@@ -9,124 +10,194 @@ import networkx as nx
 import numpy as np
 from scipy.optimize import linear_sum_assignment
 
-from .canvas import box_at, overlaps
+from .boxes import box_at, overlaps
 
-BENDS = np.array([0, 25, -25, 50, -50, 85, -85, 130, -130])  # of an arrow's middle, in pixels
-STEPS = 48
-LABEL_STEPS = np.array(
-    [24, 21, 27, 18, 30, 15, 33, 12, 36]
-)  # where along an arrow its label may sit, best first
-GAP = 6
+EDGE_SIZE = (250, 175)  # how far an edge reaches across or down, before the diagram grows
+NODE_MARGIN = np.array([28, 26])
+GAP = 6  # between two labels
+GROWTH = 1.15  # of the diagram, each time that some label has no room
+MIN_SCALE_TO_CROSS = 1.2  # a smaller diagram grows rather than let an arrow cross a label
+
+# Groups of nodes that no edge joins are set in rows. These three are in edge lengths.
+ROW_WIDTH = 2.6
+ROW_GAP = 0.55
+COLUMN_GAP = 0.8
+
+BENDS = np.array([0, 25, -25, 50, -50, 85, -85, 130, -130])  # (B,) offsets of an arrow's middle
+ARROW_STEPS = 48  # the straight pieces of an arrow
+LABEL_STEPS = np.array([24, 21, 27, 18, 30, 15, 33, 12, 36])  # (L,) steps along it, best first
+LOOP_RADIUS = 42
+ARROWHEAD_MARGIN = 18
+CROSSED_LABEL_COST = 10
+COVERED_ARROW_COST = 4
 
 
 @dataclass
 class Layout:
+    """A diagram whose top left corner is at (0, 0)."""
+
     nodes: np.ndarray  # (N, 2) centres
-    arrows: list[np.ndarray]  # each edge's points
+    arrows: list[np.ndarray]  # the (points, 2) line of each edge
     labels: np.ndarray  # (E, 2) centres
-    size: np.ndarray
+    size: np.ndarray  # (2,)
 
 
 def lay_out(
     node_sizes: np.ndarray, pairs: np.ndarray, label_sizes: np.ndarray, hints: np.ndarray
 ) -> Layout:
-    """`hints` are (N, 2) places to start from. The diagram grows until every label has room."""
-    places, scale = _places(pairs, hints), 1.0
+    """Lay a diagram out. It grows until every label has room.
+
+    Args:
+        node_sizes: (N, 2). Each node must be in some pair.
+        pairs: (E, 2) subject and object of each edge.
+        label_sizes: (E, 2) of the edges' labels.
+        hints: (N, 2) positions to start from, such as those of the masks in the photo.
+
+    Returns:
+        The positions of the nodes, arrows and labels.
+    """
+    positions = _node_positions(pairs, hints)
+    scale = 1.0
     while True:
-        nodes = places * scale * (250, 175)
-        if overlaps(room := box_at(nodes, node_sizes + (28, 26)), room).sum() > len(nodes):
-            nodes = _on_grid(nodes, node_sizes.max(0) * (0.5, 1) + (14, 26))
-        if routes := _route(nodes, node_sizes, pairs, label_sizes, scale):
-            arrows, labels = routes
-            boxes = np.vstack([box_at(nodes, node_sizes), box_at(labels, label_sizes)])
-            extent = np.vstack([boxes.reshape(-1, 2), *arrows])
-            corner = extent.min(0)
-            return Layout(
-                nodes - corner,
-                [a - corner for a in arrows],
-                labels - corner,
-                extent.max(0) - corner,
-            )
-        scale *= 1.15
+        nodes = _without_overlaps(positions * scale * EDGE_SIZE, node_sizes)
+        routes = _route_edges(nodes, node_sizes, pairs, label_sizes, scale)
+        if routes is not None:
+            break
+        scale *= GROWTH
 
-
-def _places(pairs: np.ndarray, hints: np.ndarray) -> np.ndarray:
-    """(N, 2), with linked nodes about 1 apart. Parts that are not linked are packed in rows."""
-    graph = nx.Graph(pairs.tolist())
-    places, cursor, floor = np.zeros((len(hints), 2)), np.zeros(2), 0.0
-    parts = sorted(map(sorted, nx.connected_components(graph)), key=len, reverse=True)
-    for nodes in parts:
-        part, start = (
-            graph.subgraph(nodes),
-            hints[nodes] / 200 + np.random.default_rng(0).random((len(nodes), 2)) / 9,
-        )
-        found = nx.kamada_kawai_layout(part, pos=dict(zip(nodes, start, strict=True)))
-        links = [np.hypot(*(found[a] - found[b])) for a, b in part.edges if a != b]
-        own = np.array([found[node] for node in nodes]) / np.median(links or [1])
-        axes = np.linalg.svd(own - own.mean(0))[2]
-        own = own @ axes.T * np.where(axes.diagonal() < 0, -1, 1)  # its long way lies flat
-        own -= own.min(0)
-        if cursor[0] + own[:, 0].max() > max(2.6, places[:, 0].max()) and cursor[0]:
-            cursor = np.array([0, floor + 0.55])
-        places[nodes] = own + cursor
-        cursor[0], floor = places[nodes, 0].max() + 0.8, places[:, 1].max()
-    return places
-
-
-def _on_grid(places: np.ndarray, cell: np.ndarray) -> np.ndarray:
-    """The nearest points of a staggered grid, one for each node. Two cells are wider than any node."""
-    rows, columns = np.mgrid[
-        -2 : places[:, 1].max() // cell[1] + 3, -2 : places[:, 0].max() // cell[0] + 3
-    ]
-    points = (
-        np.column_stack([columns.ravel(), rows.ravel()])[(rows + columns).ravel() % 2 == 0] * cell
+    arrows, labels = routes
+    boxes = np.vstack([box_at(nodes, node_sizes), box_at(labels, label_sizes)])
+    points = np.vstack([boxes.reshape(-1, 2), *arrows])
+    origin = points.min(axis=0)
+    return Layout(
+        nodes=nodes - origin,
+        arrows=[arrow - origin for arrow in arrows],
+        labels=labels - origin,
+        size=points.max(axis=0) - origin,
     )
-    points = points if len(points) >= len(places) else np.arange(len(places))[:, None] * cell
-    return points[linear_sum_assignment(((places[:, None] - points) ** 2).sum(-1))[1]]
 
 
-def _curves(start: np.ndarray, end: np.ndarray, scale: float) -> np.ndarray:
-    """(bends, STEPS + 1, 2): the arrows to choose from. From a node to itself, they are loops."""
-    t = np.linspace(0, 1, STEPS + 1)[:, None]
+def _node_positions(pairs: np.ndarray, hints: np.ndarray) -> np.ndarray:
+    """(N, 2), with linked nodes about 1 apart. The connected components are set in rows."""
+    graph = nx.Graph(pairs.tolist())
+    components = [sorted(component) for component in nx.connected_components(graph)]
+    positions = np.zeros((len(hints), 2))
+    left = top = 0.0
+    for nodes in sorted(components, key=len, reverse=True):
+        component = _component_positions(graph, nodes, hints[nodes])
+        right, bottom = positions.max(axis=0)
+        if left and left + component[:, 0].max() > max(ROW_WIDTH, right):
+            left = 0.0
+            top = bottom + ROW_GAP
+        positions[nodes] = component + (left, top)
+        left = positions[nodes, 0].max() + COLUMN_GAP
+    return positions
+
+
+def _component_positions(graph: nx.Graph, nodes: list[int], hints: np.ndarray) -> np.ndarray:
+    """(len(nodes), 2) positions by the Kamada-Kawai method, turned to be wider than high."""
+    component = graph.subgraph(nodes)
+    jitter = np.random.default_rng(0).random((len(nodes), 2)) / 9  # parts nodes with equal hints
+    start = dict(zip(nodes, hints / 200 + jitter, strict=True))
+    found = nx.kamada_kawai_layout(component, pos=start)
+
+    edge_lengths = [np.hypot(*(found[a] - found[b])) for a, b in component.edges if a != b]
+    positions = np.array([found[node] for node in nodes]) / np.median(edge_lengths or [1])
+
+    _, _, principal_axes = np.linalg.svd(positions - positions.mean(axis=0))
+    signs = np.where(principal_axes.diagonal() < 0, -1, 1)  # so that left stays left
+    positions = positions @ principal_axes.T * signs
+    return positions - positions.min(axis=0)
+
+
+def _without_overlaps(nodes: np.ndarray, node_sizes: np.ndarray) -> np.ndarray:
+    """The (N, 2) centres as they are or, if two nodes overlap, moved onto a staggered grid."""
+    boxes = box_at(nodes, node_sizes + NODE_MARGIN)
+    if overlaps(boxes, boxes).sum() <= len(nodes):  # each box overlaps itself
+        return nodes
+
+    # Every second cell of a row is used, and two cells are wider than any node.
+    cell = (node_sizes.max(axis=0) + NODE_MARGIN) * (0.5, 1)
+    last_column, last_row = nodes.max(axis=0) // cell
+    rows, columns = np.mgrid[-2 : last_row + 3, -2 : last_column + 3]
+    is_used = (rows + columns) % 2 == 0
+    grid = np.column_stack([columns[is_used], rows[is_used]]) * cell
+    if len(grid) < len(nodes):
+        grid = np.arange(len(nodes))[:, None] * cell
+
+    squared_distances = ((nodes[:, None] - grid) ** 2).sum(axis=-1)
+    _, nearest = linear_sum_assignment(squared_distances)
+    return grid[nearest]
+
+
+def _candidate_arrows(start: np.ndarray, end: np.ndarray, scale: float) -> np.ndarray:
+    """(B, ARROW_STEPS + 1, 2): parabolas from start to end, or loops if those are one point."""
+    progress = np.linspace(0, 1, ARROW_STEPS + 1)
     if (start == end).all():
-        out = np.exp(2j * np.pi * (np.arange(len(BENDS)) / len(BENDS) - 0.25))[:, None]
-        loops = 42 * scale * out * (1 - np.exp(2j * np.pi * t.T))
-        return start + np.stack([1.6 * loops.real, loops.imag], -1)
-    normal = (end - start)[::-1] * (1, -1) / np.hypot(*(end - start))
-    return start + t * (end - start) + scale * BENDS[:, None, None] * 4 * t * (1 - t) * normal
+        # Circles through the node, in the complex plane. The first lies above it.
+        directions = np.exp(2j * np.pi * (np.arange(len(BENDS)) / len(BENDS) - 0.25))
+        circle = 1 - np.exp(2j * np.pi * progress)
+        loops = LOOP_RADIUS * scale * directions[:, None] * circle
+        return start + np.stack([1.6 * loops.real, loops.imag], axis=-1)
+
+    step = end - start
+    normal = np.array([step[1], -step[0]]) / np.hypot(*step)
+    offsets = scale * BENDS[:, None] * 4 * progress * (1 - progress)
+    return start + progress[:, None] * step + offsets[..., None] * normal
 
 
-def _route(
+def _route_edges(
     nodes: np.ndarray,
     node_sizes: np.ndarray,
     pairs: np.ndarray,
     label_sizes: np.ndarray,
     scale: float,
 ) -> tuple[list[np.ndarray], np.ndarray] | None:
-    """Short edges first, each takes the arrow and label that cover least. None if some label has no room."""
-    taken, drawn = box_at(nodes, node_sizes + GAP), np.zeros((0, 4))
-    arrows, labels = [np.zeros((0, 2))] * len(pairs), np.zeros((len(pairs), 2))
-    for edge in np.argsort(np.hypot(*(nodes[pairs[:, 0]] - nodes[pairs[:, 1]]).T), kind="stable"):
-        curves = _curves(nodes[pairs[edge, 0]], nodes[pairs[edge, 1]], scale)
-        under = overlaps(box_at(curves, (GAP, GAP)), taken)
-        outside = ~overlaps(box_at(curves, (0, 0)), taken[pairs[edge]]).any(-1)
-        under[..., pairs[edge]] = False
-        boxes = box_at(curves[:, LABEL_STEPS], label_sizes[edge] + GAP)
-        costs = 10 * under.any(1).sum(1, keepdims=True) + 4 * overlaps(boxes, drawn).any(-1)
-        costs = costs + np.abs(BENDS[:, None]) / 50 + np.abs(LABEL_STEPS - STEPS / 2) / 12
-        heads = curves[np.arange(len(curves)), STEPS - outside[:, ::-1].argmax(1)]
-        hides_head = (
-            np.abs(curves[:, LABEL_STEPS] - heads[:, None]) < label_sizes[edge] / 2 + 18
-        ).all(-1)
-        costs[overlaps(boxes, taken).any(-1) | hides_head | (outside.sum(1, keepdims=True) < 2)] = (
-            np.inf
-        )
-        if np.isinf(costs.min()) or (costs.min() >= 10 and scale < 1.2):
+    """Give each edge, the shortest first, the arrow and the label position that cost least.
+
+    Returns:
+        The arrows and the (E, 2) centres of the labels, or None if the diagram must grow.
+    """
+    arrows = [np.zeros((0, 2))] * len(pairs)
+    labels = np.zeros((len(pairs), 2))
+    label_boxes = box_at(nodes, node_sizes + GAP)  # the nodes, and then the edges' labels so far
+    arrow_boxes = np.zeros((0, 4))  # one for each point of the arrows so far
+
+    lengths = np.hypot(*(nodes[pairs[:, 0]] - nodes[pairs[:, 1]]).T)
+    for edge in np.argsort(lengths, kind="stable"):
+        pair = pairs[edge]
+        curves = _candidate_arrows(nodes[pair[0]], nodes[pair[1]], scale)
+        is_visible = ~overlaps(box_at(curves, (0, 0)), label_boxes[pair]).any(axis=-1)
+        boxes = box_at(curves[:, LABEL_STEPS], label_sizes[edge] + GAP)  # (B, L, 4)
+
+        crosses = overlaps(box_at(curves, (GAP, GAP)), label_boxes).any(axis=1)
+        crosses[:, pair] = False
+        costs = (
+            CROSSED_LABEL_COST * crosses.sum(axis=1, keepdims=True)
+            + COVERED_ARROW_COST * overlaps(boxes, arrow_boxes).any(axis=-1)
+            + np.abs(BENDS[:, None]) / 50
+            + np.abs(LABEL_STEPS - ARROW_STEPS / 2) / 12
+        )  # (B, L)
+        costs[overlaps(boxes, label_boxes).any(axis=-1)] = np.inf
+        costs[_hides_arrowhead(curves, is_visible, label_sizes[edge])] = np.inf
+        costs[is_visible.sum(axis=1) < 2] = np.inf
+
+        max_cost = CROSSED_LABEL_COST if scale < MIN_SCALE_TO_CROSS else np.inf
+        if costs.min() >= max_cost:
             return None
-        bend, step = divmod(int(costs.argmin()), len(LABEL_STEPS))
-        arrows[edge], labels[edge] = curves[bend, outside[bend]], curves[bend, LABEL_STEPS[step]]
-        taken, drawn = (
-            np.vstack([taken, boxes[bend, step]]),
-            np.vstack([drawn, box_at(arrows[edge], (2, 2))]),
-        )
+        bend, place = np.unravel_index(costs.argmin(), costs.shape)
+        arrows[edge] = curves[bend, is_visible[bend]]
+        labels[edge] = curves[bend, LABEL_STEPS[place]]
+        label_boxes = np.vstack([label_boxes, boxes[bend, place]])
+        arrow_boxes = np.vstack([arrow_boxes, box_at(arrows[edge], (2, 2))])
     return arrows, labels
+
+
+def _hides_arrowhead(
+    curves: np.ndarray, is_visible: np.ndarray, label_size: np.ndarray
+) -> np.ndarray:
+    """(B, L): whether the label would lie on the last point that the object's node leaves free."""
+    last_visible = ARROW_STEPS - is_visible[:, ::-1].argmax(axis=1)
+    tips = curves[np.arange(len(curves)), last_visible]
+    distances = np.abs(curves[:, LABEL_STEPS] - tips[:, None])
+    return (distances < label_size / 2 + ARROWHEAD_MARGIN).all(axis=-1)

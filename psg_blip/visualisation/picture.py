@@ -1,4 +1,4 @@
-"""One graph's picture: numbered masks over the photo, beside a node-link diagram in the same colours."""
+"""One graph's picture: numbered masks over the photo, beside a diagram in the same colours."""
 
 from collections.abc import Sequence
 
@@ -7,114 +7,111 @@ import numpy as np
 from psg_blip.data.images import PREVIEW_SIDE
 from psg_blip.structures import SceneGraph
 
-from . import segments
-from .canvas import GREY, INK, ORANGE, RADIUS, WHITE, Canvas, chip_size, shortened, text_size
-from .layout import Layout, lay_out
+from .canvas import INK, RADIUS, WHITE, Canvas, chip_size, shortened
+from .diagram import LINE_HEIGHT, Diagram
+from .segments import mask_centres, overlay_masks, preview_id_map, preview_photo, tag_places
 
-MOST_EDGES, MARGIN, LEAST_HEIGHT = 30, 20, 120
+MARGIN = 20
+CHIP_GAP = 6
+# A thin photo gets this much room, so that its tags fit.
+MIN_FRAME_WIDTH = PREVIEW_SIDE // 2
+MIN_FRAME_HEIGHT = 120
 
 
 def draw_picture(graph: SceneGraph) -> np.ndarray:
-    """(H, W, 3) RGB."""
+    """Draw a graph: its masks over its photo, and a node-link diagram of its first 30 edges.
+
+    Args:
+        graph: the graph to draw. If it has no `photo`, the masks are drawn on grey.
+
+    Returns:
+        (H, W, 3) uint8 RGB.
+    """
     return compose(graph).finish()
 
 
-def _shown_names(graph: SceneGraph) -> list[str]:
-    """Its nodes', and then its suggested nodes', which end in a question mark."""
-    names = graph.joined(graph.suggestions).class_names()
-    return [shortened(name) + "?" * (node >= len(graph.labels)) for node, name in enumerate(names)]
-
-
 def compose(graph: SceneGraph) -> Canvas:
-    """The nodes that none of the first MOST_EDGES edges joins are listed under the photo."""
-    photo, ids = segments.preview(graph)
-    anchors = segments.anchors(ids, len(names := _shown_names(graph)))
-    suggested = (
-        [(*edge, 1) for edge in graph.suggestions.edges.tolist()] if graph.suggestions else []
-    )
-    distinct = list(dict.fromkeys(suggested + [(*edge, 0) for edge in graph.edges.tolist()]))
-    edges = np.array(distinct[:MOST_EDGES], int).reshape(
-        -1, 4
-    )  # the last column marks a suggestion
-    linked, pairs = np.unique(edges[:, :2], return_inverse=True)
-    words = [
-        shortened(graph.vocabulary.predicates[predicate]) + "?" * marked
-        for predicate, marked in edges[:, 2:].tolist()
-    ]
-    layout = Layout(np.zeros((0, 2)), [], np.zeros((0, 2)), np.array([150, 30]))
-    tags = [f"{shortened(name)}  {score:.2f}" for name, score in graph.tags.items()][:MOST_EDGES]
-    if tags and not words:
-        rows = np.array([text_size(tag) for tag in tags])
-        centres = np.column_stack([rows[:, 0] / 2, 30 * np.arange(len(tags)) + 15])
-        layout = Layout(layout.nodes, [], centres, np.array([rows[:, 0].max(), 30 * len(tags)]))
-    if words:
-        sizes = (
-            np.array([chip_size(names[node]) for node in linked]),
-            np.array(list(map(text_size, words))),
-        )
-        layout = lay_out(sizes[0], pairs, sizes[1], np.nan_to_num(anchors[linked]))
-    words = words or tags
+    """The canvas of `draw_picture`. Nodes that the diagram lacks are listed under the photo."""
+    names = _node_names(graph)
+    photo = preview_photo(graph)
+    id_map = preview_id_map(graph.masks.run_lengths())
+    centres = mask_centres(id_map, len(names))
+    diagram = Diagram(graph, names, centres)
+    diagram_width, diagram_height = diagram.size
 
-    # A thin photo gets room beside it, for its tags.
-    frame = np.maximum(ids.shape[::-1], (PREVIEW_SIDE // 2, LEAST_HEIGHT))
-    others = np.setdiff1d(np.arange(len(names)), linked)
-    listed = _in_rows([chip_size(names[node])[0] for node in others], frame[0]) + (
-        MARGIN,
-        frame[1] + MARGIN + 10,
-    )
-    height = max(frame[1] + MARGIN, *(listed[:, 1] + RADIUS), layout.size[1] + MARGIN)
-    more = f"and {len(distinct) - MOST_EDGES} more relations" if len(distinct) > MOST_EDGES else ""
+    photo_height, photo_width = id_map.shape
+    frame_width = max(photo_width, MIN_FRAME_WIDTH)
+    frame_height = max(photo_height, MIN_FRAME_HEIGHT)
+    listed_nodes = np.setdiff1d(np.arange(len(names)), diagram.nodes)
+    chip_centres = _wrap_chips([names[node] for node in listed_nodes], frame_width)
+    chip_centres = chip_centres + (MARGIN, MARGIN + frame_height + 10)
+
+    bottom = max(MARGIN + frame_height, MARGIN + diagram_height, *(chip_centres[:, 1] + RADIUS))
+    footnote_height = LINE_HEIGHT if diagram.footnote else 0
     canvas = Canvas(
-        int(frame[0] + layout.size[0]) + 4 * MARGIN, int(height) + MARGIN + 30 * bool(more)
+        width=int(frame_width + diagram_width) + 4 * MARGIN,
+        height=int(bottom) + MARGIN + footnote_height,
     )
-    corner = np.array([frame[0] + 3 * MARGIN, (height + MARGIN - layout.size[1]) / 2])
 
-    canvas.pixels[MARGIN:, MARGIN:][: ids.shape[0], : ids.shape[1]] = (
-        segments.tinted(photo, ids) if names else photo
-    )
-    areas = np.bincount(ids.ravel(), minlength=len(names) + 1)[1:]
-    draw_tags(
-        canvas, anchors + MARGIN, segments.tag_places(anchors, areas, tuple(frame[::-1])) + MARGIN
-    )
-    for arrow, marked in zip(layout.arrows, edges[:, 3], strict=True):
-        canvas.arrow(arrow + corner, ORANGE if marked else GREY)
-    for node, centre in zip([*linked, *others], [*(layout.nodes + corner), *listed], strict=True):
+    if names:
+        photo = overlay_masks(photo, id_map)
+    canvas.pixels[MARGIN : MARGIN + photo_height, MARGIN : MARGIN + photo_width] = photo
+    areas = np.bincount(id_map.ravel(), minlength=len(names) + 1)[1:]
+    places = tag_places(centres, areas, (frame_height, frame_width))
+    draw_tags(canvas, centres + MARGIN, places + MARGIN)
+    for node, centre in zip(listed_nodes, chip_centres, strict=True):
         canvas.chip(centre, node, names[node])
-    for word, centre in zip(words, layout.labels + corner, strict=True):
-        canvas.text(centre, word)
-    if more or not words:
-        canvas.text(
-            corner + layout.size * (0.5, 1 if more else 0.5) + (0, 25 * bool(more)),
-            more or "no relations",
-        )
+
+    diagram_top = (bottom + MARGIN - diagram_height) / 2
+    diagram.draw(canvas, np.array([frame_width + 3 * MARGIN, diagram_top]))
     return canvas
 
 
-def draw_tags(canvas: Canvas, anchors: np.ndarray, places: np.ndarray) -> None:
-    for anchor, place in zip(anchors, places, strict=True):
-        if np.hypot(*(anchor - place)) > RADIUS / 2:
-            for colour, width in ((WHITE, 3), (INK, 1)):
-                canvas.line(np.array([anchor, place]), colour, width)
-    for node in np.flatnonzero(np.isfinite(places[:, 0])):
-        canvas.tag(places[node], int(node))
+def draw_tags(canvas: Canvas, centres: np.ndarray, places: np.ndarray) -> None:
+    """Draw each node's numbered tag, with a line to its mask if the tag had to move away.
 
-
-def _in_rows(widths: list[float], room: float) -> np.ndarray:
-    """(N, 2) centres of chips, set like words."""
-    centres, x, y = [], 0.0, RADIUS
-    for width in widths:
-        if x and x + width > room:
-            x, y = 0, y + 2 * RADIUS + 6
-        centres.append((x + width / 2, y))
-        x += width + 6
-    return np.array(centres).reshape(-1, 2)
+    Args:
+        canvas: where to draw.
+        centres: (N, 2) x and y of the masks.
+        places: (N, 2) x and y of the tags, from `tag_places`. A tag at NaN is left out.
+    """
+    for centre, place in zip(centres, places, strict=True):
+        if np.hypot(*(centre - place)) > RADIUS / 2:
+            line = np.array([centre, place])
+            canvas.line(line, WHITE, 3)
+            canvas.line(line, INK, 1)
+    for node, place in enumerate(places):
+        if np.isfinite(place).all():
+            canvas.tag(place, node)
 
 
 def stack_pictures(pictures: Sequence[np.ndarray]) -> np.ndarray:
+    """Put (H, W, 3) pictures one below the other. White fills the right of the narrower ones."""
     width = max(picture.shape[1] for picture in pictures)
-    return np.vstack(
-        [
-            np.pad(p, ((0, 0), (0, width - p.shape[1]), (0, 0)), constant_values=255)
-            for p in pictures
-        ]
-    )
+    padded = []
+    for picture in pictures:
+        padding = ((0, 0), (0, width - picture.shape[1]), (0, 0))
+        padded.append(np.pad(picture, padding, constant_values=255))
+    return np.vstack(padded)
+
+
+def _node_names(graph: SceneGraph) -> list[str]:
+    """The classes of the nodes, and then of the suggested nodes, with a question mark."""
+    names = [shortened(name) for name in graph.joined(graph.suggestions).class_names()]
+    num_nodes = len(graph.labels)
+    return names[:num_nodes] + [f"{name}?" for name in names[num_nodes:]]
+
+
+def _wrap_chips(names: list[str], row_width: float) -> np.ndarray:
+    """(N, 2) centres of the chips with these names, which fill rows as words fill lines."""
+    centres = []
+    x = 0.0
+    y = RADIUS
+    for name in names:
+        width, _ = chip_size(name)
+        if x and x + width > row_width:
+            x = 0.0
+            y += 2 * RADIUS + CHIP_GAP
+        centres.append((x + width / 2, y))
+        x += width + CHIP_GAP
+    return np.array(centres).reshape(-1, 2)

@@ -14,9 +14,9 @@ from tests.helpers import graph_of, strips
 
 def check_labels(graph):
     canvas = compose(graph)
-    for a, b in combinations(canvas.labels, 2):
+    for a, b in combinations(canvas.label_boxes, 2):
         assert a[2] <= b[0] or b[2] <= a[0] or a[3] <= b[1] or b[3] <= a[1]
-    boxes = np.array(canvas.labels)
+    boxes = np.array(canvas.label_boxes)
     assert boxes.min() >= 0 and (boxes[:, 2:] <= canvas.pixels.shape[1::-1]).all()
     return canvas
 
@@ -25,7 +25,7 @@ def test_no_labels_overlap_on_the_most_crowded_photos(coco200):
     split = load_split(*coco200, "test")
     for record in sorted(split.records, key=lambda record: -len(record["segments_info"]))[:15]:
         graph = true_graph(record, split.vocabulary)
-        assert len(check_labels(graph).labels) == 2 * len(graph.labels) + len(
+        assert len(check_labels(graph).label_boxes) == 2 * len(graph.labels) + len(
             np.unique(graph.edges, axis=0)
         )
 
@@ -60,4 +60,4 @@ def test_a_mask_and_its_node_have_one_colour_and_two_cats_have_two():
 
 def test_an_empty_graph_says_so():
     canvas = check_labels(graph_of([], np.zeros((0, 3, 4))))
-    assert [text for _, text, _ in canvas._texts] == ["no relations"]
+    assert [text for _, text, _ in canvas.texts] == ["no relations"]
