@@ -15,6 +15,9 @@ from detectron2.config import CfgNode
 from safetensors import SafetensorError
 from safetensors.torch import load_file, save
 
+from psg_blip.config import OnResume
+from psg_blip.config.declarations import declaration_of
+from psg_blip.config.nodes import assign
 from psg_blip.data.trained_on import TrainedOn
 from psg_blip.modeling.base.label_table import ONE_HOT
 from psg_blip.structures import Vocabulary
@@ -22,6 +25,8 @@ from psg_blip.utils.downloads import HubModel, means_hub
 from psg_blip.utils.errors import PsgError
 from psg_blip.utils.files import require_unused, written_whole
 from psg_blip.utils.weight_files import State, is_url
+
+from .stored_config import model_settings
 
 FORMAT = "psg-blip model"
 VERSION = 1
@@ -40,6 +45,7 @@ def is_packed(source: str) -> bool:
 
 
 def read_json(path: Path) -> Any:
+    """The content of a JSON file. Any fault becomes a `PsgError` that names it."""
     try:
         return json.loads(path.read_text(encoding="utf-8-sig"))
     except (OSError, ValueError, RecursionError) as error:
@@ -109,18 +115,22 @@ def write_packed(
     card: str,
     trained_on: TrainedOn | None,
 ) -> None:
-    """Write a new packed folder. It takes from `cfg` only what inference reads, and no path."""
+    """Write a new packed folder.
+
+    Args:
+        folder: a new or empty folder.
+        cfg: the model's config. Only the model's settings and the user's own keys are written.
+        vocabulary: its classes and predicates.
+        state: its tensors.
+        card: the text of the README.md.
+        trained_on: the photos and classes that it has seen, if they are known.
+    """
     require_unused(folder)
-    config = _without_paths(cfg)
+    config = _published_config(cfg)
     tokenizer = Path(cfg.MODEL.BLIP2.TOKENIZER)
     if cfg.MODEL.BLIP2.TOKENIZER and (tokenizer / TOKENIZER_FILES[0]).is_file():
         config["MODEL"]["BLIP2"]["TOKENIZER"] = TOKENIZER
-        (folder / TOKENIZER).mkdir(parents=True)
-        shutil.copy(tokenizer / TOKENIZER_FILES[0], folder / TOKENIZER)
-        for name in TOKENIZER_FILES[1:]:
-            if (tokenizer / name).is_file():
-                settings = _without_file_names(read_json(tokenizer / name))
-                (folder / TOKENIZER / name).write_bytes(_encode_json(settings))
+        _copy_tokenizer(tokenizer, folder / TOKENIZER)
 
     # safetensors takes no two tensors that share memory, and no tensor with gaps.
     tensors = {name: tensor.contiguous().clone() for name, tensor in state.items()}
@@ -144,6 +154,16 @@ def write_packed(
             file.write(content)
 
 
+def _copy_tokenizer(source: Path, target: Path) -> None:
+    main_file, *settings_files = TOKENIZER_FILES
+    target.mkdir(parents=True)
+    shutil.copy(source / main_file, target)
+    for name in settings_files:
+        if (source / name).is_file():
+            settings = _without_file_names(read_json(source / name))
+            (target / name).write_bytes(_encode_json(settings))
+
+
 def _encode_json(content: Any) -> bytes:
     return json.dumps(content, indent=1, ensure_ascii=False).encode() + b"\n"
 
@@ -152,20 +172,19 @@ def _without_file_names(settings: dict[str, Any]) -> dict[str, Any]:
     return {key: value for key, value in settings.items() if not key.endswith(("_path", "_file"))}
 
 
-def _without_paths(cfg: CfgNode) -> dict[str, Any]:
-    """The sections that a checkpoint applies. A local file's name goes, and a hub name stays."""
-    whole = yaml.safe_load(cfg.dump())
-    model = whole["MODEL"]
-    del model["DEVICE"], model["VOCABULARY"]
-    model["WEIGHTS"] = ""
-    model["TIMM"]["WEIGHTS"] = ""
-    if model["LABELS"]["VECTORS"] != ONE_HOT and not means_hub(model["LABELS"]["VECTORS"]):
-        model["LABELS"]["VECTORS"] = ""
-    if not means_hub(model["BLIP2"]["TOKENIZER"]):
-        model["BLIP2"]["TOKENIZER"] = ""
-    return {
-        "MODEL": model,
-        "INPUT": whole["INPUT"],
-        "TEST": {"AMP": cfg.TEST.AMP},
-        "SEED": cfg.SEED,
-    }
+def _published_config(cfg: CfgNode) -> dict[str, Any]:
+    """The settings that a checkpoint applies. A local file's name goes, and a hub name stays."""
+    settings = {"TEST.AMP": cfg.TEST.AMP, "SEED": cfg.SEED}
+    for name, value in sorted(model_settings(cfg).items()):
+        if not name.startswith("MODEL.VOCABULARY."):
+            settings[name] = "" if _names_local_file(name, value) else value
+    published = CfgNode()
+    assign(published, settings)
+    return published
+
+
+def _names_local_file(name: str, value: Any) -> bool:
+    key = declaration_of(name)
+    if key is None or key.on_resume != OnResume.MOVED_FILE:
+        return False
+    return value not in (key.default, ONE_HOT) and not means_hub(value)

@@ -1,4 +1,15 @@
-"""The config keys that psg-blip adds to detectron2's. `keys.py` shows how to declare one."""
+"""The config: which keys there are, and how files and overrides set them.
+
+keys, ranges  how a key is declared; start here
+run_keys      the keys of the data, the solver and scoring; a model's keys are in its folder
+declarations  looks a key up among those of all models
+defaults      `add_psg_config`, and `register_config` for a user's own keys
+models        the model class that a config names
+config_files  reads a YAML file and its bases
+layers        applies the files and the overrides, in their order
+suggestions   finds the key that a mistyped one is nearest to
+nodes         reads and writes a config by dotted names
+"""
 
 from .defaults import add_psg_config, register_config, set_vocabulary
 from .keys import (

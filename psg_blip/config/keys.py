@@ -23,6 +23,7 @@ from enum import Enum, auto
 from typing import Any
 
 from detectron2.config import CfgNode
+from detectron2.utils.registry import Registry
 
 from .nodes import value_of
 from .ranges import POSITIVE, Range
@@ -76,6 +77,7 @@ class Key:
         may_be_empty: whether a list may have no items.
         check: compares it with other keys. It takes the key's name and the config, and returns
             the error message, or "" if all is well.
+        registry: for a key that names a class, the registry that must hold it.
         needs: the key has an effect only where all of these hold. Setting it elsewhere is refused.
         on_resume: how it may change when a run is resumed.
     """
@@ -88,6 +90,7 @@ class Key:
     length: int | None = None
     may_be_empty: bool = False
     check: Callable[[str, CfgNode], str] | None = None
+    registry: Registry | None = None
     needs: Sequence[Condition] = ()
     on_resume: OnResume = OnResume.FIXED
 

@@ -5,11 +5,17 @@ from typing import Any
 
 from detectron2.config import CfgNode
 from detectron2.modeling import BACKBONE_REGISTRY, META_ARCH_REGISTRY
+from detectron2.utils.registry import Registry
 
 from psg_blip.utils.errors import PsgError
 
 from .keys import Keys
+from .nodes import value_of
 from .run_keys import RUN_KEYS
+
+_IMPORT_ADVICE = (
+    "If it is your own class, give --import MODULE, or in Python import its module first"
+)
 
 
 def registered_models() -> dict[str, Any]:
@@ -52,12 +58,39 @@ def check_model_names(cfg: CfgNode, place: str = "") -> None:
     """
     if not names_model(cfg):
         raise PsgError(
-            f"{place}MODEL.META_ARCHITECTURE is {cfg.MODEL.META_ARCHITECTURE!r}, "
-            "which is not a model of psg-blip, such as CATQ"
+            f"{place}MODEL.META_ARCHITECTURE is {cfg.MODEL.META_ARCHITECTURE!r}, which is not a "
+            f"model of psg-blip ({', '.join(sorted(registered_models()))}). {_IMPORT_ADVICE}"
         )
-    backbone = cfg.MODEL.BACKBONE.NAME
-    if backbone not in BACKBONE_REGISTRY:
-        raise PsgError(f"{place}MODEL.BACKBONE.NAME is {backbone!r}, which is not registered")
+    for name, registry in _registries(cfg).items():
+        value = value_of(cfg, name)
+        if value not in registry:
+            loaded = ", ".join(sorted(known for known, _ in registry))
+            raise PsgError(
+                f"{place}{name} is {value!r}, which is not registered (these are: {loaded}). "
+                f"{_IMPORT_ADVICE}"
+            )
+
+
+def _registries(cfg: CfgNode) -> dict[str, Registry]:
+    """The registry of each key that names one of the model's classes."""
+    registries = {
+        "MODEL.META_ARCHITECTURE": META_ARCH_REGISTRY,
+        "MODEL.BACKBONE.NAME": BACKBONE_REGISTRY,
+    }
+    for name, key in keys_of_model(cfg).items():
+        if key.registry is not None:
+            registries[name] = key.registry
+    return registries
+
+
+def user_class_names(cfg: CfgNode) -> list[str]:
+    """The names of the model's classes that come from a user's own code."""
+    names = []
+    for key, registry in _registries(cfg).items():
+        name = value_of(cfg, key)
+        if not registry.get(name).__module__.startswith(("psg_blip.", "detectron2.")):
+            names.append(name)
+    return names
 
 
 def model_kinds(cfg: CfgNode) -> set[str]:

@@ -8,13 +8,13 @@ from collections.abc import Iterable
 from detectron2.config import CfgNode
 
 from psg_blip.config import Stage, is_foreign_model
-from psg_blip.config.defaults import declared_name, default_config, is_user_key, stage_of
-from psg_blip.config.models import keys_of_class, keys_of_model, names_model, registered_models
+from psg_blip.config.declarations import is_user_key, stage_of, why_not_read
+from psg_blip.config.defaults import default_config
+from psg_blip.config.layers import COMMAND_LINE, Layer
+from psg_blip.config.models import names_model
 from psg_blip.config.nodes import assign, flatten
 from psg_blip.config.run_keys import UNREAD_KEYS
 from psg_blip.utils.errors import PsgError
-
-from .layers import COMMAND_LINE, Layer
 
 __all__ = ["Stage", "effective_config", "ineffective", "refuse", "stage_of", "why_no_effect"]
 
@@ -37,28 +37,6 @@ def why_no_effect(key: str, cfg: CfgNode) -> str:
     if key.startswith("MODEL.") and is_foreign_model(cfg):
         return ""  # a user's own class may read any of them
     return why_not_read(key, cfg)
-
-
-def why_not_read(key: str, cfg: CfgNode) -> str:
-    """Like `why_no_effect`, but going by the declarations alone, whoever wrote the model."""
-    name = declared_name(key)
-    if key in UNREAD_KEYS:
-        return f"psg-blip does not read it: {UNREAD_KEYS[key]}"
-    if not name:
-        return "psg-blip does not read it"
-    declaration = keys_of_model(cfg).get(name)
-    if declaration is None:
-        return f"it needs a {' or '.join(models_that_read(name))} model"
-    for condition in declaration.needs:
-        if not condition.holds(cfg):
-            return f"it needs {condition.text}"
-    return ""
-
-
-def models_that_read(name: str) -> list[str]:
-    """The names of the registered models that declare this key."""
-    models = registered_models()
-    return sorted(model for model in models if name in keys_of_class(models[model]))
 
 
 def ineffective(layers: Iterable[Layer], cfg: CfgNode) -> dict[str, str]:

@@ -5,11 +5,12 @@ from typing import Any
 from detectron2.config import CfgNode
 
 from psg_blip.config import Key
-from psg_blip.config.defaults import declaration_of, declared_name, default_config, is_user_key
+from psg_blip.config.declarations import declaration_of, declared_name, is_user_key, why_not_read
+from psg_blip.config.defaults import default_config
 from psg_blip.config.models import keys_of_model
 from psg_blip.config.nodes import flatten
 
-from .effects import refuse, why_not_read
+from .effects import refuse
 
 
 def check_types(cfg: CfgNode) -> None:

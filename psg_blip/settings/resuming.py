@@ -12,14 +12,15 @@ from detectron2.config import CfgNode
 
 from psg_blip.checkpoint import Weights
 from psg_blip.config import OnResume
-from psg_blip.config.defaults import declaration_of, default_config
+from psg_blip.config.declarations import declaration_of
+from psg_blip.config.defaults import default_config
+from psg_blip.config.layers import COMMAND_LINE, Layer, apply_layer
 from psg_blip.config.nodes import Values, assign, flatten
 from psg_blip.utils.downloads import means_hub
 from psg_blip.utils.errors import PsgError
 from psg_blip.utils.weight_files import is_url
 
 from .effects import ineffective, refuse, why_no_effect
-from .layers import COMMAND_LINE, Layer, apply_layer
 
 # Where the run works now. These never come from the checkpoint.
 PLACE = ("OUTPUT_DIR", "MODEL.DEVICE")

@@ -3,9 +3,10 @@
 from detectron2.config import CfgNode
 
 from psg_blip.checkpoint import Weights
+from psg_blip.config.layers import Layer
+from psg_blip.config.nodes import Values, assign, flatten
 
 from .effects import Stage, ineffective, refuse, stage_of
-from .layers import Layer, Values, assign, flatten
 from .resuming import recorded_settings
 
 
@@ -22,7 +23,7 @@ def scoring_config(layers: list[Layer], weights: Weights, has_file: bool) -> tup
     """
     *files, command_line = layers
     cfg = command_line.result.clone()
-    weights.apply_to_cfg(cfg)
+    weights.give_architecture(cfg)
     trained = flatten(files[-1].result)
     overruled = {}
     if weights.config is not None:

@@ -37,7 +37,7 @@ def test_a_checkpoint_carries_its_version_config_and_vocabulary(saved):
     assert content["version"] == 1 and content["vocabulary"]["predicates"] == WORDS.predicates
     assert content["model"].keys() == model.state_dict().keys()
     cfg = config("OUTPUT_DIR", "mine", file="catq_plus_R50.yaml")
-    weights.apply_to_cfg(cfg)
+    weights.give_architecture(cfg)
     assert (cfg.MODEL.DIM, cfg.MODEL.CATQ.PROMPT, cfg.MODEL.BLIP2.WEIGHTS, cfg.OUTPUT_DIR) == (
         32,
         "concat",

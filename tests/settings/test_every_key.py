@@ -13,13 +13,13 @@ from detectron2.utils.events import EventStorage
 from psg_blip import PsgError
 from psg_blip.checkpoint import weights
 from psg_blip.config import OnResume, set_vocabulary
-from psg_blip.config.defaults import declaration_of
+from psg_blip.config.declarations import declaration_of
+from psg_blip.config.nodes import flatten
 from psg_blip.engine import arguments, output
 from psg_blip.engine.arguments import argument_parser, make_plan
 from psg_blip.engine.trainer import Trainer
 from psg_blip.modeling.base.task import task_of
 from psg_blip.settings.effects import Stage, stage_of
-from psg_blip.settings.layers import flatten
 from psg_blip.settings.resuming import forbidden_changes, on_resume
 from tests.helpers import stir
 

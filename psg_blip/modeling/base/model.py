@@ -1,4 +1,4 @@
-"""What the trainer needs of any model, and detectron2's calling convention."""
+"""What the rest of the package needs of any model, and detectron2's calling convention."""
 
 from abc import ABC, abstractmethod
 from collections import defaultdict
@@ -19,23 +19,34 @@ from .counts import StepCounts
 from .label_table import LabelTable
 from .predicate_loss import CrossEntropyLoss
 from .task import RECALLS, Task, photo_task
+from .weights import ModelWeights
 
 
-class BaseModel(nn.Module, ABC):
-    slots = 0
-    # How the names begin of the tensors that have a row for each label.
-    class_heads: tuple[str, ...] = ()
-    predicate_heads: tuple[str, ...] = ()
-    # Whether Predictor finds this model's masks with the default segmenter, unless told otherwise.
-    uses_default_segmenter = False
-    # Whether it finds the masks in a photo, and so can serve as a segmenter.
-    finds_masks = False
-    # Whether `Predictor` can run it.
-    is_predictor = True
-    # The command that runs a packed folder of this model, for its card and for messages.
-    usage = "predict PHOTOS --weights FOLDER --output DIR"
-    # The config keys that it reads, besides those of its base classes.
+class BaseModel(ModelWeights, nn.Module, ABC):
+    """The base of all models. A subclass writes `group_of`, `losses` and `infer`.
+
+    Nothing outside a model asks for its type or its name. It asks these attributes and methods,
+    and those of `ModelWeights`.
+
+    Args:
+        vocabulary: the names of its classes and predicates.
+
+    Attributes:
+        config_keys: the config keys that it reads, besides those of its base classes.
+        num_queries: the most segments or triplets that it can match in one image; 0 if it has no
+            queries.
+        finds_masks: whether it finds the masks in a photo, and so can serve as a segmenter.
+        uses_default_segmenter: whether `Predictor` gives it the default segmenter's masks.
+        is_predictor: whether `Predictor` can run it.
+        usage: the command that runs a packed folder of it, for its card and for messages.
+    """
+
     config_keys: Keys = {}
+    num_queries = 0
+    finds_masks = False
+    uses_default_segmenter = False
+    is_predictor = True
+    usage = "predict PHOTOS --weights FOLDER --output DIR"
 
     def __init__(self, vocabulary: Vocabulary) -> None:
         super().__init__()
@@ -43,65 +54,104 @@ class BaseModel(nn.Module, ABC):
 
     @classmethod
     def modes(cls, cfg: CfgNode) -> tuple[str, ...]:
-        """What the model can be given and asked for. The first is the mode that it is trained in."""
+        """Those of "sgdet", "sgcls" and "predcls" that it can do. It is trained in the first."""
         return ("sgdet",)
 
     @classmethod
     def task(cls, cfg: CfgNode) -> Task:
         """How the model's samples are made, and how it is scored."""
-        finds_masks = scored_mode(cfg) == "sgdet"
-        return photo_task([*RECALLS, "panoptic/PQ"] if finds_masks else RECALLS)
+        if scored_mode(cfg) == "sgdet":
+            return photo_task([*RECALLS, "panoptic/PQ"])
+        return photo_task(RECALLS)
+
+    @classmethod
+    def is_segmenter_only(cls) -> bool:
+        """Whether it finds masks and no relations, so an official Mask2Former file is all of it."""
+        return cls.finds_masks and not cls.predicate_heads
 
     @property
     def device(self) -> torch.device:
+        """Where its parameters are."""
         return next(self.parameters()).device
 
     @property
     def predicate_loss(self) -> CrossEntropyLoss | None:
+        """The loss that is told each step's counts of the predicates, if the model has one."""
         return None
 
+    def prepare_training(self) -> None:
+        """Called once before the first step, when the weights are loaded and on their device."""
+
     def read_labels(self, records: list[Record]) -> None:
-        """Before training: fill the word vectors and label graphs, if the model has any, from the training set."""
+        """Before training: fill the word vectors and label graphs from the training records."""
         self.read_statistics(LabelStatistics(records, self.vocabulary))
 
     def read_statistics(self, statistics: LabelStatistics) -> None:
+        """Like `read_labels`, from counts that are already made."""
         for module in self.modules():
             if isinstance(module, LabelTable):
                 module.fill(statistics)
 
     def label_buffers(self) -> tuple[str, ...]:
         """The names of the tensors that `read_labels` fills, which no other model's file gives."""
-        return tuple(
-            name
-            for prefix, module in self.named_modules()
-            if isinstance(module, LabelTable)
-            for name, _ in module.named_buffers(prefix)
-        )
+        names = []
+        for prefix, module in self.named_modules():
+            if isinstance(module, LabelTable):
+                names += [name for name, _ in module.named_buffers(prefix)]
+        return tuple(names)
 
     def forward(
         self, batch: list[Record], counts: StepCounts | None = None
     ) -> dict[str, Tensor] | list[Record]:
-        """In training each input has a "graph", and the losses come back; `counts` is for a step of several calls."""
+        """Compute the losses in training mode, and the predictions in evaluation mode.
+
+        Args:
+            batch: the mapper's samples. In training each has its true "graph".
+            counts: what the losses are divided by, if a step takes several calls. By default
+                the batch is the whole step.
+
+        Returns:
+            In training, each scalar loss by its name. Otherwise a dict for each sample, in order,
+            with its predicted "graph".
+        """
         groups = defaultdict(list)
         for index, sample in enumerate(batch):
             groups[self.group_of(sample)].append(index)
         if self.training:
-            counts = counts or self.count(batch)
-            batch = [
-                sample if "seed" in sample else sample | {"seed": int(torch.randint(2**31, ()))}
-                for sample in batch
-            ]
-            losses = [self.losses([batch[i] for i in group], counts) for group in groups.values()]
-            return {name: torch.stack([part[name] for part in losses]).sum() for name in losses[0]}
+            return self._summed_losses(batch, list(groups.values()), counts or self.count(batch))
+        return self._ordered_outputs(batch, list(groups.values()))
+
+    def _summed_losses(
+        self, batch: list[Record], groups: list[list[int]], counts: StepCounts
+    ) -> dict[str, Tensor]:
+        batch = [_with_seed(sample) for sample in batch]
+        parts = defaultdict(list)
+        for group in groups:
+            for name, loss in self.losses([batch[index] for index in group], counts).items():
+                parts[name].append(loss)
+        if len(groups) == 1:
+            return {name: losses[0] for name, losses in parts.items()}
+        return {name: torch.stack(losses).sum() for name, losses in parts.items()}
+
+    @torch.no_grad()
+    def _ordered_outputs(self, batch: list[Record], groups: list[list[int]]) -> list[Record]:
         outputs: dict[int, Record] = {}
-        with torch.no_grad():
-            for group in groups.values():
-                outputs.update(zip(group, self.infer([batch[i] for i in group]), strict=True))
+        for group in groups:
+            group_outputs = self.infer([batch[index] for index in group])
+            outputs.update(zip(group, group_outputs, strict=True))
         return [outputs[index] for index in range(len(batch))]
 
     def count(self, batch: list[Record]) -> StepCounts:
-        """Called once a step, before any of its losses."""
-        counts = StepCounts.of([sample["graph"] for sample in batch], self.slots, self.device)
+        """Count a step's targets. Call it once a step on each process, before any loss.
+
+        Args:
+            batch: all of this process's samples in the step.
+
+        Returns:
+            What the losses are divided by.
+        """
+        graphs = [sample["graph"] for sample in batch]
+        counts = StepCounts.of(graphs, getattr(self, "slots", self.num_queries), self.device)
         if self.predicate_loss is not None:
             self.predicate_loss.observe(counts.predicates)
         return counts
@@ -112,17 +162,35 @@ class BaseModel(nn.Module, ABC):
 
     @abstractmethod
     def group_of(self, sample: Record) -> Hashable:
-        """The samples of one group go through together."""
+        """Samples for which this is equal go through the model together."""
 
     @abstractmethod
     def losses(self, batch: list[Record], counts: StepCounts) -> dict[str, Tensor]:
-        """One group's part of the step's losses."""
+        """One group's part of the step's losses.
+
+        Args:
+            batch: the group's samples, each with its true "graph" and a "seed".
+            counts: the whole step's counts. Divide sums by these, so that the gradient does not
+                depend on how the step is split.
+
+        Returns:
+            Each weighted scalar loss by its name.
+        """
 
     @abstractmethod
     def infer(self, batch: list[Record]) -> list[Record]:
-        """One group's outputs."""
+        """For each sample of one group, a dict with its predicted "graph"."""
+
+
+def _with_seed(sample: Record) -> Record:
+    """Our loader gives each sample the seed of its random draws. detectron2's loader does not."""
+    if "seed" in sample:
+        return sample
+    return sample | {"seed": int(torch.randint(2**31, ()))}
 
 
 def require_finite(outputs: Iterable[Tensor]) -> None:
-    if not torch.stack([output.sum().float() for output in outputs]).isfinite().all():
+    """Raise a `PsgError` if any of the tensors holds NaN or an infinity."""
+    sums = torch.stack([output.sum().float() for output in outputs])
+    if not sums.isfinite().all():
         raise PsgError("the model's output is not finite, so its weights are damaged")

@@ -1,6 +1,10 @@
 """The config keys that name a part which users can replace. docs/extending.md shows how."""
 
+from detectron2.config import CfgNode
+
 from psg_blip.config import Key, Keys
+from psg_blip.config.models import keys_of_model
+from psg_blip.config.nodes import value_of
 
 CATQ_PART_KEYS: Keys = {
     "MODEL.RELATION_HEAD.NAME": Key("MLPRelationHead", "The class of the relation head."),
@@ -15,3 +19,22 @@ MATCHER_NAME_KEYS: Keys = {
 PREDICATE_LOSS_NAME_KEYS: Keys = {
     "MODEL.PREDICATE_LOSS.NAME": Key("CrossEntropyLoss", "The class of the predicates' loss."),
 }
+
+# The prefixes of each part's tensors.
+PART_TENSORS = {
+    "MODEL.RELATION_HEAD.NAME": ("predicate_head.",),
+    "MODEL.CONTEXT_FUSION.NAME": ("fusion.",),
+    "MODEL.SOAG.NAME": ("decoder.soag.",),
+    "MODEL.MATCHER.NAME": ("criterion.matcher.", "panoptic.criterion.matcher."),
+    "MODEL.PREDICATE_LOSS.NAME": ("criterion.predicate_loss.", "crf.loss."),
+}
+
+
+def user_predicate_parts(cfg: CfgNode) -> tuple[str, ...]:
+    """The tensor prefixes of the user's own parts that are built for a number of predicates."""
+    keys = keys_of_model(cfg)
+    prefixes: tuple[str, ...] = ()
+    for name in ("MODEL.RELATION_HEAD.NAME", "MODEL.PREDICATE_LOSS.NAME"):
+        if name in keys and value_of(cfg, name) != keys[name].default:
+            prefixes += PART_TENSORS[name]
+    return prefixes

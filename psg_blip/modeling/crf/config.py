@@ -1,5 +1,7 @@
 """The config keys of the CRF, on given masks and on Mask2Former's."""
 
+from detectron2.config import CfgNode
+
 from psg_blip.config import (
     NON_NEGATIVE,
     UNDER_ONE,
@@ -11,13 +13,21 @@ from psg_blip.config import (
     only_if,
 )
 from psg_blip.config.run_keys import PHOTO_KEYS
-from psg_blip.modeling.base.config import BACKBONE_TRAINING_KEYS, LABEL_KEYS, PREDICATE_LOSS_KEYS
+from psg_blip.modeling.backbone.config import BACKBONE_TRAINING_KEYS
+from psg_blip.modeling.base.config import LABEL_KEYS, PREDICATE_LOSS_KEYS
 from psg_blip.modeling.mask2former.config import MASK_LOSS_KEYS, NO_OBJECT_KEYS
 from psg_blip.modeling.ml_gcn.config import CLASSIFIER_KEYS
 
 _UNFROZEN = Condition(
     "a segmenter that is not frozen", lambda cfg: not cfg.MODEL.CRF.FREEZE_SEGMENTER
 )
+
+
+def _check_frozen(name: str, cfg: CfgNode) -> str:
+    if cfg.MODEL.CRF.FREEZE_SEGMENTER and not cfg.MODEL.WEIGHTS:
+        return f"{name} needs a trained Mask2Former as MODEL.WEIGHTS"
+    return ""
+
 
 _HEAD_KEYS: Keys = {
     "MODEL.CRF.RANK": Key(128, "The rank of the multilinear energy."),
@@ -56,7 +66,10 @@ CRF_KEYS: Keys = {
 
 MASK2FORMER_CRF_KEYS: Keys = {
     "MODEL.CRF.FREEZE_SEGMENTER": Key(
-        False, "Whether the segmenter stays as MODEL.WEIGHTS gives it.", Stage.TRAINING
+        False,
+        "Whether the segmenter stays as MODEL.WEIGHTS gives it.",
+        Stage.TRAINING,
+        check=_check_frozen,
     ),
     **_HEAD_KEYS,
     **_MEAN_FIELD_KEYS,

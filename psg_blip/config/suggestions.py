@@ -4,8 +4,8 @@ from difflib import SequenceMatcher
 
 from detectron2.config import CfgNode
 
-from psg_blip.config.defaults import stage_of
-from psg_blip.config.nodes import flatten
+from .declarations import stage_of
+from .nodes import flatten
 
 MIN_SIMILARITY = 0.6
 

@@ -5,9 +5,10 @@ from typing import Any
 
 import yaml
 
-from psg_blip.config import CONFIGS
-from psg_blip.config.nodes import Values, flatten
 from psg_blip.utils.errors import PsgError
+
+from .nodes import Values, flatten
+from .paths import CONFIGS
 
 MAX_FILE_BYTES = 2**24
 
