@@ -7,7 +7,7 @@ from tabulate import tabulate
 from psg_blip.structures.modes import MEANINGS
 
 from .causes import CAUSES
-from .matching import DEFAULT_OPTIONS, PROTOCOLS
+from .matching import DEFAULT_OPTIONS, PROTOCOLS, RecallOptions
 from .scorer import Scores
 
 Table = list[dict[str, Any]]  # rows, each by its columns' names
@@ -37,11 +37,11 @@ def format_scores(scores: Scores) -> str:
     texts = [
         tabulate(rows, headers="keys", floatfmt=".2f", missingval="n/a") for rows in tables if rows
     ]
-    summary = f"{describe_scoring(scores)}\n{means} All scores are in percent."
+    summary = f"{_describe_scoring(scores)}\n{means} All scores are in percent."
     return "\n\n".join([*texts, summary])
 
 
-def describe_scoring(scores: Scores) -> str:
+def _describe_scoring(scores: Scores) -> str:
     """Sentences on the mode, the images, and any matching that is not the usual one."""
     lines = [
         f"Mode: {MEANINGS[scores['mode']]}.",
@@ -53,13 +53,18 @@ def describe_scoring(scores: Scores) -> str:
     if left_out := scores.get("graphs_left_out"):
         lines.append(f"{left_out} graphs are for other photos, and are left out.")
     if "options" in scores:
-        boxes = scores["options"]["match_boxes"]
-        threshold = scores["options"]["iou_threshold"]
-        if boxes or threshold != DEFAULT_OPTIONS.iou_threshold:
-            lines.append(f"Recall matches {'boxes' if boxes else 'masks'} at IoU {threshold}.")
+        lines += describe_matching(RecallOptions(**scores["options"]))
     if len(protocols := protocols_in(scores)) == 1:
         lines.append(f"The predictions' format holds only the {protocols[0]} protocol.")
     return "\n".join(lines)
+
+
+def describe_matching(options: RecallOptions) -> list[str]:
+    """A sentence on how nodes were matched, or none if it was the usual way."""
+    if not options.match_boxes and options.iou_threshold == DEFAULT_OPTIONS.iou_threshold:
+        return []
+    shapes = "boxes" if options.match_boxes else "masks"
+    return [f"Recall matches {shapes}, at an IoU of {options.iou_threshold}."]
 
 
 def _tag_tables(scores: Scores) -> list[Table]:

@@ -121,7 +121,7 @@ class Scorer:
         for k in ks:
             measures[f"pairR@{k}"] = pair_recall.recall(pairs["pair_rank"] < k)
 
-        if len(unseen := _zero_shot_rows(rows, split)):
+        if len(unseen := zero_shot_rows(rows, split)):
             zero_shot_recall = self.recall(unseen, weights)
             for k in ks:
                 measures[f"zR@{k}"] = zero_shot_recall.recall(unseen["rank"] < k)
@@ -200,7 +200,7 @@ class Scorer:
     def _diagnosis(self, protocol: str, split: Split) -> Scores:
         rows = self.triplets[protocol].array()
         one_edge_per_pair = protocol == "single_mask"
-        unseen = _zero_shot_rows(rows, split)
+        unseen = zero_shot_rows(rows, split)
         return {
             "zero_shot": {"triplets": len(unseen), "images": len(np.unique(unseen["image"]))},
             "causes": summarise_causes(rows, self.recall(rows), self.options.ks, one_edge_per_pair),
@@ -219,7 +219,7 @@ class Scorer:
         return {"images": len(np.unique(rows["image"])), **_as_numbers(recalls)}
 
 
-def _zero_shot_rows(rows: np.ndarray, split: Split) -> np.ndarray:
+def zero_shot_rows(rows: np.ndarray, split: Split) -> np.ndarray:
     """The rows whose classes and predicate never occur together in training, if there is any."""
     seen = getattr(split, "training_triplets", ())
     if not seen:
