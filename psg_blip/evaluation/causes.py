@@ -9,7 +9,7 @@ import numpy as np
 
 from psg_blip.structures import SceneGraph
 
-from .matching import DEFAULT_OPTIONS, NEVER, NO_BOXES, Boxes, Matching, RecallOptions, match
+from .matching import DEFAULT_OPTIONS, NEVER, Matching, RecallOptions, match
 from .recall import Recall
 
 HIT = "hit"
@@ -42,7 +42,6 @@ def explain(
     k: int = 20,
     protocol: str = "single_mask",
     options: RecallOptions = DEFAULT_OPTIONS,
-    boxes: Boxes = NO_BOXES,
 ) -> list[Outcome]:
     """Say for each true triplet of one image whether it is recalled, or why it is not.
 
@@ -55,12 +54,11 @@ def explain(
             triplet has one outcome, and nodes and ranks are those of `prediction.unmerged`, if
             there is one.
         options: says how nodes are matched.
-        boxes: read only if the options match boxes.
 
     Returns:
         The outcomes, in the order of the true triplets.
     """
-    matching = match(prediction, truth, protocol, options, boxes)
+    matching = match(prediction, truth, protocol, options)
     rows = matching.rows()
     names = [HIT, *CAUSES]
     codes = np.select(list(cause_flags(rows, k).values()), range(1, len(names)))

@@ -4,13 +4,14 @@ B: resamples   I: images   P: predicates
 """
 
 from collections import defaultdict
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 
 from psg_blip.data.records import Split
+from psg_blip.formats.results import read_results
 from psg_blip.utils.errors import PsgError
 
 from .bootstrap import Difference, resample_weights, with_interval
@@ -54,7 +55,7 @@ class PhotoChange(NamedTuple):
 
 
 class Changes(NamedTuple):
-    """Where a result differs from the baseline. The lists go from greatest gain to greatest loss."""
+    """Where a result differs from the baseline. The greatest gain is first in each list."""
 
     name: str
     protocol: str
@@ -88,7 +89,7 @@ class Result:
         self.saved = saved
         self.scorer = scorer
         self.k = scorer.options.ks[0]
-        # Files may list the images in any order. These are the scorer's images' places in the split.
+        # A file may have any order. This gives each scored image's place in the split.
         places = {record["image_id"]: place for place, record in enumerate(saved.split.records)}
         self.places = np.array([places[image_id] for image_id in saved.image_ids])
 
@@ -135,13 +136,16 @@ def compare(
     Args:
         paths: two or more saved predictions, by name. The first is the baseline.
         split: the images to score.
-        options: the values of K, and how nodes are matched.
+        options: the values of K, and how nodes are matched. If one result has no masks, all are
+            matched by their boxes.
         resamples: how many times the images are drawn anew.
         seed: of those draws.
 
     Returns:
         The scores and their differences, which comparison_tables.py lays out.
     """
+    if not all(read_results(path, split).has_masks for path in paths.values()):
+        options = replace(options, match_boxes=True)
     results = [Result(name, SavedPredictions(path, split, options)) for name, path in paths.items()]
     return compare_results(results, resamples, seed)
 

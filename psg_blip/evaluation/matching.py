@@ -62,17 +62,6 @@ DEFAULT_OPTIONS = RecallOptions()
 
 
 @dataclass(frozen=True)
-class Boxes:
-    """The XYXY boxes that a file states. Where it states none, the masks' boxes are used."""
-
-    predicted: np.ndarray | None = None  # (N, 4)
-    true: np.ndarray | None = None  # (M, 4)
-
-
-NO_BOXES = Boxes()
-
-
-@dataclass(frozen=True)
 class Matching:
     """One image's prediction against its truth, under one protocol."""
 
@@ -129,7 +118,6 @@ def match(
     truth: SceneGraph,
     protocol: str,
     options: RecallOptions = DEFAULT_OPTIONS,
-    boxes: Boxes = NO_BOXES,
     overlap: Overlap | None = None,
 ) -> Matching:
     """Match a prediction to the truth. docs/evaluation.md defines the two protocols.
@@ -139,7 +127,6 @@ def match(
         truth: the annotated graph of the same image.
         protocol: one of PROTOCOLS.
         options: says how nodes are matched.
-        boxes: read only if the options match boxes.
         overlap: that of the two graphs' masks, if it is known already.
 
     Returns:
@@ -149,7 +136,7 @@ def match(
         prediction = prediction.unmerged
         overlap = None
     if options.match_boxes:
-        ious = box_ious(_boxes_of(prediction, boxes.predicted), _boxes_of(truth, boxes.true))
+        ious = box_ious(prediction.node_boxes(), truth.node_boxes())
     else:
         ious = (overlap or Overlap.of(prediction, truth)).ious
     same_class = prediction.labels[:, None] == truth.labels
@@ -167,10 +154,6 @@ def match(
         unconstrained_edges = _without_repeats(prediction.edges) if has_repeats else edges
     matched = located & same_class
     return Matching(edges, unconstrained_edges, triplets, truth.labels, located, matched)
-
-
-def _boxes_of(graph: SceneGraph, stated: np.ndarray | None) -> np.ndarray:
-    return graph.masks.run_lengths().boxes() if stated is None else stated
 
 
 def _without_repeats(edges: np.ndarray) -> np.ndarray:

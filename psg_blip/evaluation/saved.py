@@ -1,22 +1,24 @@
 """Scoring saved predictions."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 
 from psg_blip.data.record_finder import RecordFinder
 from psg_blip.data.records import Record, Split, true_graph
-from psg_blip.formats.graphs.reader import Entry, read_graphs, require_best_first
+from psg_blip.formats.graphs.reader import Entry
+from psg_blip.formats.results import read_results
 from psg_blip.structures import SceneGraph
 from psg_blip.utils.errors import PsgError
 
-from .matching import DEFAULT_OPTIONS, PROTOCOLS, Boxes, RecallOptions
+from .matching import DEFAULT_OPTIONS, RecallOptions
 from .scorer import Scorer, Scores, scorer_for
 from .tags import TagScorer
 
-# Called for each scored image with its record, its prediction, its truth and their boxes.
-OnImage = Callable[[Record, SceneGraph, SceneGraph, Boxes], None]
+# Called for each scored image with its record, its prediction and its truth.
+OnImage = Callable[[Record, SceneGraph, SceneGraph], None]
 
 
 class SavedPredictions:
@@ -26,9 +28,10 @@ class SavedPredictions:
     An image that has no graph scores 0.
 
     Args:
-        path: a graphs.jsonl.
+        path: a graphs.jsonl, or results in the PSG competition's format or sgbench's.
         split: the images to score.
-        options: the values of K, and how nodes are matched.
+        options: the values of K, and how nodes are matched. Results with no masks are matched by
+            their boxes.
     """
 
     def __init__(
@@ -36,8 +39,9 @@ class SavedPredictions:
     ) -> None:
         self.path = path
         self.split = split
-        self.options = options
-        self.protocols = PROTOCOLS
+        self.results = read_results(path, split)
+        self.protocols = self.results.protocols
+        self.options = options if self.results.has_masks else replace(options, match_boxes=True)
         self.image_ids: list[str] = []  # in the order in which the scorer numbers them
         self.num_missing = 0
         self.num_left_out = 0  # graphs that are for no image of the split
@@ -47,20 +51,19 @@ class SavedPredictions:
         scorer = None
         waiting = {record["image_id"]: record for record in self.split.records}
         finder = RecordFinder(self.split.photos, self.split.image_root)
-        for entry in read_graphs(self.path, self.split.vocabulary):
-            require_best_first(entry)
+        for entry in self.results:
             for image_id in self._image_ids(entry, finder):
                 if record := waiting.pop(image_id, None):
                     mode = entry.graph.mode
                     scorer = scorer or scorer_for(self.split, mode, self.options, self.protocols)
                     _require_fit(entry, record, scorer)
-                    self._add(scorer, record, entry.graph, None, on_image)
+                    self._add(scorer, record, entry.graph, on_image)
         if scorer is None:
             raise PsgError(f"{self.path} has no graph for any image to score")
 
         for record in waiting.values():
             empty = SceneGraph.empty(self.split.vocabulary, (record["height"], record["width"]))
-            self._add(scorer, record, empty, None, on_image)
+            self._add(scorer, record, empty, on_image)
         self.num_missing = len(waiting)
         return scorer
 
@@ -88,18 +91,15 @@ class SavedPredictions:
         scorer: Scorer | TagScorer,
         record: Record,
         prediction: SceneGraph,
-        predicted_boxes: np.ndarray | None,
         on_image: OnImage | None,
     ) -> None:
         truth = true_graph(record, self.split.vocabulary)
+        if self.options.match_boxes and "annotations" in record:
+            truth.boxes = np.array([entry["bbox"] for entry in record["annotations"]], float)
+        scorer.add(prediction, truth)
         self.image_ids.append(record["image_id"])
-        if isinstance(scorer, TagScorer):
-            scorer.add(prediction, truth)
-            return
-        boxes = Boxes(predicted_boxes, _stated_boxes(record) if self.options.match_boxes else None)
-        scorer.add(prediction, truth, boxes)
         if on_image:
-            on_image(record, prediction, truth, boxes)
+            on_image(record, prediction, truth)
 
 
 def score_file(path: str | Path, split: Split, options: RecallOptions = DEFAULT_OPTIONS) -> Scores:
@@ -109,12 +109,6 @@ def score_file(path: str | Path, split: Split, options: RecallOptions = DEFAULT_
         The content of a metrics file.
     """
     return SavedPredictions(path, split, options).scores()
-
-
-def _stated_boxes(record: Record) -> np.ndarray | None:
-    if "annotations" not in record:
-        return None
-    return np.array([annotation["bbox"] for annotation in record["annotations"]], float)
 
 
 def _require_fit(entry: Entry, record: Record, scorer: Scorer | TagScorer) -> None:

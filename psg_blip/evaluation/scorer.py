@@ -15,7 +15,7 @@ from psg_blip.utils.errors import PsgError
 
 from .causes import group_numbers, predicate_confusion, summarise_causes
 from .long_tail import frequency_groups, group_recalls
-from .matching import DEFAULT_OPTIONS, NO_BOXES, PROTOCOLS, TRIPLET_ROW, Boxes, RecallOptions, match
+from .matching import DEFAULT_OPTIONS, PROTOCOLS, TRIPLET_ROW, RecallOptions, match
 from .overlap import Overlap
 from .quality import SEGMENT_ROW, panoptic_quality, segment_rows
 from .recall import Recall, f_score
@@ -57,13 +57,13 @@ class Scorer:
         self.num_segments = 0
         self.num_segments_found = 0
 
-    def add(self, prediction: SceneGraph, truth: SceneGraph, boxes: Boxes = NO_BOXES) -> None:
-        """Score one image. `boxes` are read only if the options match boxes."""
+    def add(self, prediction: SceneGraph, truth: SceneGraph) -> None:
+        """Score one image."""
         overlap = None
         if "single_mask" in self.protocols:
             overlap = self._add_segments(prediction, truth)
         for protocol, table in self.triplets.items():
-            matching = match(prediction, truth, protocol, self.options, boxes, overlap)
+            matching = match(prediction, truth, protocol, self.options, overlap)
             table.append(matching.rows(self.num_images))
             self.has_second_predicates |= matching.drops_predicates
         self.num_images += 1
