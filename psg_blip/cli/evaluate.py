@@ -7,6 +7,7 @@ from pathlib import Path
 from psg_blip.engine.results import new_folder
 from psg_blip.engine.score_predictor import DatasetPredictor
 from psg_blip.evaluation import format_scores, save_causes_plot, save_recall_plot, score_file
+from psg_blip.utils.errors import PsgError
 from psg_blip.utils.files import require_unused, written_whole
 
 from .options import AddArgument, add_model_options
@@ -56,6 +57,8 @@ def add_arguments(add: AddArgument) -> None:
 def run(args: argparse.Namespace) -> None:
     for path in filter(None, (args.output, args.page)):
         require_unused(path)
+    if args.page and args.output and args.output.resolve().is_relative_to(args.page.resolve()):
+        raise PsgError(f"--page needs a folder of its own, such as {args.output / 'page'}")
     options = chosen_options(args)
     split = chosen_split(args)
     predictor = DatasetPredictor(

@@ -11,8 +11,10 @@ from psg_blip.data.records import Record, Split, true_graph
 from psg_blip.formats.graphs.reader import Entry
 from psg_blip.formats.results import read_results
 from psg_blip.structures import SceneGraph
+from psg_blip.structures.modes import TAGGED
 from psg_blip.utils.errors import PsgError
 
+from .causes import explain
 from .matching import DEFAULT_OPTIONS, RecallOptions
 from .scorer import Scorer, Scores, scorer_for
 from .tags import TagScorer
@@ -102,13 +104,41 @@ class SavedPredictions:
             on_image(record, prediction, truth)
 
 
-def score_file(path: str | Path, split: Split, options: RecallOptions = DEFAULT_OPTIONS) -> Scores:
-    """Score saved predictions. `SavedPredictions` describes the arguments.
+def score_file(
+    path: str | Path,
+    split: Split,
+    options: RecallOptions = DEFAULT_OPTIONS,
+    page_folder: Path | None = None,
+) -> Scores:
+    """Score saved predictions.
+
+    Args:
+        path: a graphs.jsonl, or results in the PSG competition's format or sgbench's.
+        split: the images to score.
+        options: the values of K, and how nodes are matched.
+        page_folder: a new folder for a page of each photo's hits and misses at the first K. It
+            shows the `single_mask` protocol, if the format holds that.
 
     Returns:
         The content of a metrics file.
     """
-    return SavedPredictions(path, split, options).scores()
+    saved = SavedPredictions(path, split, options)
+    if page_folder is None:
+        return saved.scores()
+
+    from .error_page import ErrorPage  # slow to import
+
+    k = options.ks[0]
+    protocol = saved.protocols[-1]
+    with ErrorPage(page_folder, k, protocol, title=str(path)) as page:
+
+        def add_to_page(record: Record, prediction: SceneGraph, truth: SceneGraph) -> None:
+            if prediction.mode in TAGGED:
+                raise PsgError(f"{path} holds tags, so there are no triplets to show on a page")
+            outcomes = explain(prediction, truth, k, protocol, saved.options)
+            page.add(record, prediction, truth, outcomes)
+
+        return saved.scores(add_to_page)
 
 
 def _require_fit(entry: Entry, record: Record, scorer: Scorer | TagScorer) -> None:

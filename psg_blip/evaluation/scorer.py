@@ -221,7 +221,7 @@ class Scorer:
 
 def zero_shot_rows(rows: np.ndarray, split: Split) -> np.ndarray:
     """The rows whose classes and predicate never occur together in training, if there is any."""
-    seen = getattr(split, "training_triplets", ())
+    seen = split.training_triplets
     if not seen:
         return rows[:0]
     triplets = rows[["subject_class", "object_class", "predicate"]].tolist()
