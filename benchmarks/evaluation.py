@@ -29,10 +29,7 @@ OPENPSG_TEST_IMAGES = 2177
 # Runs in any checkout, so that two versions can be timed side by side.
 TIME_SCORING = """
 import sys, time
-try:
-    from psg_blip.data.records import load_split
-except ImportError:
-    from psg_blip.data.annotations import load_split
+from psg_blip.data.records import load_split
 from psg_blip.evaluation import format_scores, score_file
 root = sys.argv[1]
 start = time.process_time()

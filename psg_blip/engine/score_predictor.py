@@ -85,14 +85,18 @@ class DatasetPredictor:
         """The model's part of a metrics file's "source"."""
         trained_on = self.checkpoint.weights.trained_on
         return {
-            "checkpoint": str(Path(self.name).absolute()) if Path(self.name).exists() else self.name,
+            "checkpoint": str(Path(self.name).absolute())
+            if Path(self.name).exists()
+            else self.name,
             "segmenter": self.segmenter,
             "images_trained_on": trained_on.count_in(self.split.records) if trained_on else None,
         }
 
     def _graphs(self) -> Iterator[SceneGraph]:
         if self.mode in GIVEN_MASKS:
-            yield from map(self._on_true_masks, tqdm(self.split.records, "predicting", disable=None))
+            yield from map(
+                self._on_true_masks, tqdm(self.split.records, "predicting", disable=None)
+            )
             return
         photos = [record["file_name"] for record in self.split.records]
         for _, graph in self.predictor.each(photos):
