@@ -13,7 +13,7 @@ EXAMPLE = "psg-blip check psg.json --image-root photos"
 
 
 def add_arguments(add: AddArgument) -> None:
-    add("annotations", type=Path)
+    add("annotations", type=Path, help="a dataset in OpenPSG's format")
     add_image_root(add)
     add_scoring_only(add)
 
@@ -21,7 +21,11 @@ def add_arguments(add: AddArgument) -> None:
 def run(args: argparse.Namespace) -> None:
     file = decode_json(args.annotations, AnnotationFile)
     report = check_dataset(file, args.image_root, args.scoring_only)
-    print(summary(file), *(f"Note: {notice}" for notice in report.notices), sep="\n")
-    print(*report.errors, f"{len(file.data)} records, {len(report.errors)} errors", sep="\n")
+    print(summary(file))
+    for notice in report.notices:
+        print(f"Note: {notice}")
+    for error in report.errors:
+        print(error)
+    print(f"{len(file.data)} records, {len(report.errors)} errors")
     if report.errors:
         raise PsgError(f"{args.annotations} would spoil a run")

@@ -1,63 +1,79 @@
 """`psg-blip import`."""
 
 import argparse
+from dataclasses import fields
 from pathlib import Path
 
-import msgspec
+from psg_blip.data.check import summary
+from psg_blip.importing.dataset import import_dataset
+from psg_blip.importing.files import FORMATS
+from psg_blip.importing.options import ImportOptions
+from psg_blip.importing.splits import TEST_SHARE
 
-from psg_blip.data.annotations import AnnotationFile, decode_bytes
-from psg_blip.data.check import check_dataset, summary
-from psg_blip.importing.dataset import ImportOptions, build_dataset
-from psg_blip.utils.errors import PsgError, first_few
-from psg_blip.utils.files import require_unused, written_whole
+from .options import AddArgument, add_image_root, add_model_options, add_scoring_only, whole_number
 
-from .options import AddArgument, add_image_root, add_scoring_only
-
-EXAMPLE = "psg-blip import panoptic.json relations.csv --image-root photos --output psg.json"
+EXAMPLE = "psg-blip import instances.json relations.xlsx --image-root photos --output psg.json"
 
 
 def add_arguments(add: AddArgument) -> None:
-    add("panoptic", type=Path, nargs="+", help="COCO panoptic JSON files")
+    formats = ", ".join(label_format.name for label_format in FORMATS)
     add(
-        "relations",
+        "files",
         type=Path,
-        help="CSV: image, subject segment id, predicate, object segment id, and maybe split",
+        nargs="+",
+        metavar="FILE",
+        help=f"labels ({formats}) and, if they hold no relations, a .csv or .xlsx table with the "
+        "columns image, subject, predicate, object and maybe split",
     )
     add_image_root(add)
-    add("--output", type=Path, required=True, metavar="JSON")
-    add("--photos", type=Path, metavar="DIR", help="where the photos are, if not in a usual folder")
-    add("--masks", type=Path, metavar="DIR", help="where the PNGs are, likewise")
-    add("--test-share", type=float, help="of the photos, if the table has no split (0.2)")
+    add(
+        "--output",
+        type=Path,
+        required=True,
+        metavar="JSON",
+        help="the new dataset; new masks go in a folder beside it",
+    )
+    add("--photos", type=Path, metavar="DIR", help="where the photos are, if they are not found")
+    add("--masks", type=Path, metavar="DIR", help="where COCO panoptic's PNGs are, likewise")
     add(
         "--masks-in",
         choices=["upright", "stored"],
-        help="the pixels that the masks were drawn on, where a photo's EXIF tag turns it",
+        help="the pixels that the labels were drawn on, where a photo's EXIF tag turns it",
+    )
+    add("--boxes-only", action="store_true", help="do not make masks from boxes with SAM 2.1")
+    add(
+        "--test-share",
+        type=float,
+        metavar="SHARE",
+        help=f"of the photos, if nothing else gives the split ({TEST_SHARE})",
+    )
+    add(
+        "--test-labels",
+        type=Path,
+        action="append",
+        default=[],
+        metavar="FILE",
+        help="a file of labels whose photos are the test split",
     )
     add(
         "--stuff",
         action="append",
         default=[],
         metavar="NAME",
-        help="keep this class as stuff, though it repeats within images",
+        help="make this class stuff, even if it repeats within images",
     )
+    add("--class-map", type=Path, metavar="TABLE", help="two columns: a class, and its new name")
+    add("--predicate-map", type=Path, metavar="TABLE", help="the same for predicates")
+    add("--max-classes", type=whole_number, metavar="N", help="keep the N commonest classes")
+    add("--max-predicates", type=whole_number, metavar="N", help="keep the N commonest predicates")
     add_scoring_only(add)
+    add_model_options(add)
 
 
 def run(args: argparse.Namespace) -> None:
-    require_unused(args.output)
-    options = ImportOptions(
-        args.image_root, args.photos, args.masks, args.test_share, args.masks_in, args.stuff
-    )
-    content, notices = build_dataset(args.panoptic, args.relations, options)
-
-    # What is written has passed `psg-blip check`.
-    sources = ", ".join(map(str, args.panoptic))
-    encoded = msgspec.json.encode(content)
-    file = decode_bytes(encoded, AnnotationFile, f"the dataset made of {sources}")
-    report = check_dataset(file, args.image_root, args.scoring_only)
-    if report.errors:
-        raise PsgError(f"{sources}: {first_few(report.errors, '; ')}")
-    with written_whole(args.output) as output:
-        output.write(encoded)
-    print(summary(file), *(f"Note: {notice}" for notice in notices + report.notices), sep="\n")
+    settings = {field.name: getattr(args, field.name) for field in fields(ImportOptions)}
+    imported = import_dataset(args.files, ImportOptions(**settings))
+    print(summary(imported.file))
+    for notice in imported.notices:
+        print(f"Note: {notice}")
     print(f"Wrote {args.output}")

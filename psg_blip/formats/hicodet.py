@@ -7,12 +7,13 @@ import msgspec
 
 from psg_blip.data.annotations import decode_json
 
-from .box_graph import Box, BoxGraph
+from .box_graph import BoxGraph
+from .labels import Box
 
 
 class _Photo(msgspec.Struct):
-    boxes_h: list[Box]
-    boxes_o: list[Box]
+    boxes_h: list[Box]  # the person of each relation
+    boxes_o: list[Box]  # its object
     object: list[int]
     verb: list[int]
 
@@ -26,6 +27,7 @@ class _File(msgspec.Struct):
 
 
 def read_hicodet(path: Path) -> Iterator[BoxGraph]:
+    """Each photo's graph, in which a person who was drawn several times is one node."""
     file = decode_json(path, _File, "HICO-DET's format")
     for photo, name, size in zip(file.annotation, file.filenames, file.size, strict=True):
         graph = BoxGraph(name, *size)
@@ -33,8 +35,8 @@ def read_hicodet(path: Path) -> Iterator[BoxGraph]:
         for person_box, object_box, category, verb in rows:
             class_name = file.objects[category].replace("_", " ")
             person = graph.find_or_add("person", _from_zero(person_box))
-            target = graph.find_or_add(class_name, _from_zero(object_box))
-            graph.relations.append((person, target, file.verbs[verb]))
+            object_ = graph.find_or_add(class_name, _from_zero(object_box))
+            graph.relations.append((person, object_, file.verbs[verb]))
         yield graph
 
 

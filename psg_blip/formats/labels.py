@@ -5,6 +5,7 @@ To add a format, write a module that ends with a `LabelFormat`, and list that in
 classes, resolves overlaps, makes masks from boxes, and reports what it leaves out.
 """
 
+import unicodedata
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -18,6 +19,11 @@ from .label_file import LabelFile
 
 Box = tuple[float, float, float, float]  # XYXY, in pixels
 Relation = tuple[int, int, str]  # the subject's index, the object's index, and the predicate
+
+
+def name_key(name: str) -> str:
+    """A name in lower case and with single spaces. Two names with one key are the same name."""
+    return unicodedata.normalize("NFC", " ".join(name.split())).lower()
 
 
 class LabelledObject(msgspec.Struct, gc=False):

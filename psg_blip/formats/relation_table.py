@@ -1,29 +1,30 @@
-"""A table of relations, as a spreadsheet saves it."""
+"""A table of relations, as a spreadsheet saves it: image, subject, predicate, object and split."""
 
-import csv
-import io
 import re
-from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
 from psg_blip.utils.errors import PsgError
 
-MOST_BYTES = 2**28
+from .table import Sheet, TableRow, read_sheets
+
+REQUIRED_COLUMNS = ("image", "subject", "predicate", "object")
+# What each column's heading may be, in lower case and without spaces or punctuation.
 HEADINGS = {
     "image": r"(image|img|photo|file)(id|name|file(name)?)?",
-    "subject": r"subj(ect)?(seg(ment)?)?(id)?",
+    "subject": r"subj(ect)?(seg(ment)?|ann(otation)?)?(id)?",
     "predicate": r"(predicate|relation(ship)?)(name)?",
-    "object": r"obj(ect)?(seg(ment)?)?(id)?",
+    "object": r"obj(ect)?(seg(ment)?|ann(otation)?)?(id)?",
     "split": r"split",
 }
-SEPARATORS = ",;\t|"
 SPLIT_WORDS = r"train(ing)?|test(ing)?|val(id(ation)?)?|dev"
 
-Line = tuple[int, list[str]]  # its number, and its cells
+Columns = dict[str, list[int]]  # for each key of HEADINGS, the columns that could hold it
 
 
-class Row(NamedTuple):
+class RelationRow(NamedTuple):
+    """A relation, as the text of its cells. `line` counts from 1."""
+
     line: int
     image: str
     subject: str
@@ -32,114 +33,117 @@ class Row(NamedTuple):
     split: str = ""
 
 
+class RelationTable(NamedTuple):
+    """`place` names the file and, in a workbook, the sheet, for messages."""
+
+    place: str
+    rows: list[RelationRow]
+
+
+def read_relation_table(path: Path) -> RelationTable:
+    """Read a CSV file, or the one sheet of a workbook that holds relations.
+
+    Columns are found by their headings. With no headings they are image, subject, predicate and
+    object. A further column that holds words such as "train" and "test" is the split.
+    """
+    sheets = read_sheets(path, len(REQUIRED_COLUMNS))
+    headed = [sheet for sheet in sheets if any(_headed_columns(row) for row in sheet.rows)]
+    tables = headed or [sheet for sheet in sheets if _first_row(sheet) is not None]
+    if not tables:
+        raise PsgError(f"{path}, no row of headings has image, subject, predicate and object")
+    if len(tables) > 1:
+        raise PsgError(
+            f"{tables[0].place} and {tables[1].place} both hold relations; "
+            "join them in one sheet, or hide one"
+        )
+    try:
+        return RelationTable(tables[0].place, _relations(tables[0]))
+    except ValueError as error:
+        raise PsgError(f"{tables[0].place}, {error}") from None
+
+
 def whole_numbers(text: str) -> set[int]:
     """What a cell may mean as a whole number. "1.000" may be 1 or 1000."""
     if power := re.fullmatch(r"(\d)(?:[.,](\d+))?[eE]\+?(\d\d?)", text):
-        first, rest, exponent = power[1], power[2] or "", int(power[3])
-        if len(rest) >= exponent:  # so no digit was rounded away
-            text = f"{first}{rest[:exponent]}.{rest[exponent:]}0"
+        decimals = power[2] or ""
+        exponent = int(power[3])
+        if len(decimals) >= exponent:  # so the spreadsheet has rounded no digit away
+            text = f"{power[1]}{decimals[:exponent]}.{decimals[exponent:]}0"
     plain = re.fullmatch(r"(\d{1,18})([.,]0+)?", text)
-    grouped = re.fullmatch(r"(\d{1,3}([,.' ’])\d{3}(\2\d{3}){0,4})((?!\2)[.,]0+)?", text)
-    return {int(re.sub(r"\D", "", match[1])) for match in (plain, grouped) if match}
+    in_thousands = re.fullmatch(r"(\d{1,3}([,.' ’])\d{3}(\2\d{3}){0,4})((?!\2)[.,]0+)?", text)
+    return {int(re.sub(r"\D", "", match[1])) for match in (plain, in_thousands) if match}
 
 
-def read_table(path: Path) -> list[Row]:
-    """Columns are found by their headings or, with none, are image, subject, predicate and object.
-
-    A further column that holds words such as "train" and "test" is the split.
-    """
-    try:
-        if path.stat().st_size > MOST_BYTES:
-            raise PsgError(f"{path} is larger than the limit of {MOST_BYTES >> 20} MiB")
-        text = path.read_text(encoding="utf-8-sig")
-        table = list(_rows(text, _separator(text)))
-        return _relations(table)
-    except UnicodeError:
-        raise PsgError(f'{path} is not UTF-8 text; save the table as "CSV UTF-8"') from None
-    except OSError as error:
-        raise PsgError(f"cannot read {path}: {error.strerror}") from None
-    except ValueError as error:
-        raise PsgError(f"{path}, {error}") from None
+def _first_row(sheet: Sheet) -> int | None:
+    """The index of the row of headings or, if it comes first, of a row of data."""
+    for index, row in enumerate(sheet.rows):
+        has_two_ids = whole_numbers(row.cell(1)) and whole_numbers(row.cell(3))
+        if has_two_ids or _headed_columns(row):
+            return index
+    return None
 
 
-def _separator(text: str) -> str:
-    """The one that gives the most lines of four cells or more."""
-    lines = [re.sub(r'"[^"]*"', "", line) for line in text.split("\n", 1000)[:1000]]
-    return max(SEPARATORS, key=lambda mark: sum(line.count(mark) >= 3 for line in lines))
-
-
-def _rows(text: str, separator: str) -> Iterator[Line]:
-    """Each row that is not empty, with the line that it starts on."""
-    reader = csv.reader(io.StringIO(text), delimiter=separator, skipinitialspace=True)
-    line = 1
-    try:
-        for cells in reader:
-            later_lines = (part for cell in cells for part in cell.split("\n")[1:])
-            if any(_may_be_a_row(part.split(separator)) for part in later_lines):
-                raise ValueError(
-                    f"line {line}: a quotation mark opens a cell that takes in the next rows"
-                )
-            if any(cleaned := [" ".join(cell.split()) for cell in cells]):
-                yield line, cleaned
-            line = reader.line_num + 1
-    except csv.Error as error:
-        raise ValueError(f"line {line}: {error}; is a quotation mark left open?") from None
-
-
-def _may_be_a_row(cells: list[str]) -> bool:
-    return len(cells) > 3 and any(whole_numbers(cell.strip(' "')) for cell in cells)
-
-
-def _relations(table: list[Line]) -> list[Row]:
-    starts = (i for i, (_, cells) in enumerate(table) if _columns(cells) or _is_data(cells))
-    start = next(starts, None)
-    if start is None:
-        raise ValueError("no row of headings has image, subject, predicate and object")
-    line, first = table[start]
-    columns = _columns(first)
-    for earlier, cells in table[:start]:
-        if _may_be_a_row(cells) if columns else sum(map(bool, cells)) > 2:
+def _relations(sheet: Sheet) -> list[RelationRow]:
+    start = _first_row(sheet) or 0
+    first = sheet.rows[start]
+    columns = _headed_columns(first)
+    for row in sheet.rows[:start]:
+        if not _is_title(row, has_headings=bool(columns)):
             raise ValueError(
-                f"line {earlier}: {cells} are not the headings image, subject, predicate, object"
+                f"line {row.line}: {row.cells} are not the headings " + ", ".join(REQUIRED_COLUMNS)
             )
-    body = [row for row in table[start:] if not (columns and row[1] == first)]
+
+    if columns:
+        headings = first
+        # Joined tables repeat their headings.
+        body = [row for row in sheet.rows[start:] if row.cells != headings.cells]
+    else:
+        headings = TableRow(first.line, [])
+        body = sheet.rows[start:]
+        columns = {name: [column] for column, name in enumerate(REQUIRED_COLUMNS)}
     if not body:
-        raise ValueError(f"line {line}: there are headings, but no relation")
+        raise ValueError(f"line {first.line}: there are headings, but no relation")
 
-    headings = first if columns else []
-    columns = columns or {name: [place] for place, name in enumerate(list(HEADINGS)[:4])}
-    taken = {place for places in columns.values() for place in places}
-    others = [place for place in range(max(len(cells) for _, cells in body)) if place not in taken]
-    splits = [place for place in others if _looks_like_a_split(place, headings, body)]
-    columns["split"] = columns.get("split", []) + splits
-    if repeated := [name for name, places in columns.items() if len(places) > 1]:
-        raise ValueError(f"line {line}: two columns could be the {repeated[0]}; keep one")
-    places = [place for name in HEADINGS for place in columns[name]]
-    return [Row(number, *(_cell(cells, place) for place in places)) for number, cells in body]
+    columns["split"] = columns.get("split", []) + _other_split_columns(columns, headings, body)
+    for name, candidates in columns.items():
+        if len(candidates) > 1:
+            raise ValueError(f"line {first.line}: two columns could be the {name}; keep one")
+    order = [column for name in HEADINGS for column in columns[name]]
+    return [RelationRow(row.line, *map(row.cell, order)) for row in body]
 
 
-def _cell(cells: list[str], place: int) -> str:
-    return cells[place] if place < len(cells) else ""
+def _is_title(row: TableRow, has_headings: bool) -> bool:
+    """Whether a row above the table can be passed over without losing a relation."""
+    if not has_headings:
+        return sum(map(bool, row.cells)) <= 2
+    is_full = sum(map(bool, row.cells)) >= len(REQUIRED_COLUMNS)
+    return not (is_full and any(map(whole_numbers, row.cells)))
 
 
-def _looks_like_a_split(place: int, headings: list[str], body: list[Line]) -> bool:
-    """Most of its words name a split. A column of classes may say "train" and mean the vehicle."""
-    if re.search(r"class|categ|label|subj|obj", _cell(headings, place).casefold()):
-        return False
-    words = [word.casefold() for _, cells in body if (word := _cell(cells, place))]
-    return 2 * sum(bool(re.fullmatch(SPLIT_WORDS, word)) for word in words) > len(words)
+def _headed_columns(row: TableRow) -> Columns:
+    """The columns that the row's cells name. It is empty unless it names each required one."""
+    words = [re.sub(r"[\W_]", "", cell.casefold()) for cell in row.cells]
+    columns = {}
+    for name, pattern in HEADINGS.items():
+        found = [column for column, word in enumerate(words) if re.fullmatch(pattern, word)]
+        if found:
+            columns[name] = found
+        elif name in REQUIRED_COLUMNS:
+            return {}
+    return columns
 
 
-def _columns(cells: list[str]) -> dict[str, list[int]]:
-    """Where each heading is; empty unless the row has all but the split."""
-    words = [re.sub(r"[\W_]", "", cell.casefold()) for cell in cells]
-    found = {
-        name: [i for i, word in enumerate(words) if re.fullmatch(form, word)]
-        for name, form in HEADINGS.items()
-    }
-    found = {name: places for name, places in found.items() if places}
-    return found if found.keys() >= HEADINGS.keys() - {"split"} else {}
-
-
-def _is_data(cells: list[str]) -> bool:
-    return len(cells) > 3 and bool(whole_numbers(cells[1]) and whole_numbers(cells[3]))
+def _other_split_columns(columns: Columns, headings: TableRow, body: list[TableRow]) -> list[int]:
+    """The columns with another heading, or none, in which most words name a split."""
+    taken = {column for candidates in columns.values() for column in candidates}
+    found = []
+    for column in range(max(len(row.cells) for row in body)):
+        # A column of classes may say "train" and mean the vehicle.
+        holds_classes = re.search(r"class|categ|label|subj|obj", headings.cell(column).casefold())
+        if column in taken or holds_classes:
+            continue
+        words = [row.cell(column).casefold() for row in body if row.cell(column)]
+        split_words = [word for word in words if re.fullmatch(SPLIT_WORDS, word)]
+        if 2 * len(split_words) > len(words):
+            found.append(column)
+    return found

@@ -7,7 +7,8 @@ import msgspec
 
 from psg_blip.data.annotations import decode_json
 
-from .box_graph import Box, BoxGraph
+from .box_graph import BoxGraph
+from .labels import Box
 
 # The file has no sizes. A photo is taken to be at least as large as COCO's smaller side often is.
 MIN_SIDE = 427
@@ -15,8 +16,8 @@ MIN_SIDE = 427
 
 class _Photo(msgspec.Struct):
     file_name: str
-    boxes_h: list[Box]
-    boxes_o: list[Box]
+    boxes_h: list[Box]  # the person of each relation
+    boxes_o: list[Box]  # its object
     actions: list[int]
     objects: list[int]
 
@@ -28,6 +29,7 @@ class _File(msgspec.Struct):
 
 
 def read_vcoco(path: Path) -> Iterator[BoxGraph]:
+    """Each photo's graph, in which a person who was drawn several times is one node."""
     file = decode_json(path, _File, "V-COCO's format")
     for photo in file.annotations:
         boxes = photo.boxes_h + photo.boxes_o
@@ -37,6 +39,6 @@ def read_vcoco(path: Path) -> Iterator[BoxGraph]:
         rows = zip(photo.boxes_h, photo.boxes_o, photo.objects, photo.actions, strict=True)
         for person_box, object_box, category, action in rows:
             person = graph.find_or_add("person", person_box)
-            target = graph.find_or_add(file.objects[category], object_box)
-            graph.relations.append((person, target, file.classes[action]))
+            object_ = graph.find_or_add(file.objects[category], object_box)
+            graph.relations.append((person, object_, file.classes[action]))
         yield graph

@@ -1,1 +1,1 @@
-"""From other formats to an annotation file."""
+"""`psg-blip import`: from other formats to an annotation file. `dataset.py` lists the steps."""

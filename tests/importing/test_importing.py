@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from psg_blip.formats.relation_table import Row, read_table, whole_numbers
+from psg_blip.formats.relation_table import RelationRow, read_relation_table, whole_numbers
 from tests.helpers import psg_blip
 
 CLEAN = "image,subject,predicate,object\n139,3226956,next to,6979964\n139,6979964,on,3103374\n"
@@ -84,7 +84,7 @@ def test_tables_as_spreadsheets_save_them(imported, table):
     [
         (CLEAN.replace("3103374", "5"), "line 3: image 139 has no segment id 5"),
         (CLEAN.replace("3103374", "3.1E+06"), "line 3: .* not a whole number"),
-        (CLEAN.replace("139,3", "7,3"), "line 2: the panoptic file has no image '7'"),
+        (CLEAN.replace("139,3", "7,3"), "line 2: the labels have no image '7'"),
         (CLEAN.replace(",on,", ",,"), "line 3: the predicate is empty"),
         (
             CLEAN.replace("image,subject,predicate,object", "a,b,c,d"),
@@ -119,4 +119,4 @@ def test_numbers_and_quoted_cells(tmp_path):
         set(),
     ]
     (tmp_path / "a.csv").write_text('a.jpg;1;"on, or; over";2\n')
-    assert read_table(tmp_path / "a.csv") == [Row(1, "a.jpg", "1", "on, or; over", "2")]
+    assert read_relation_table(tmp_path / "a.csv").rows == [RelationRow(1, "a.jpg", "1", "on, or; over", "2")]

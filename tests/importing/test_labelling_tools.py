@@ -112,7 +112,7 @@ def test_two_exports_that_each_count_from_one_in_folders_of_their_own(tmp_path):
     [
         (lambda c: c["images"].append(c["images"][0] | {"file_name": "z.png"}), "has the id 11"),
         (lambda c: c["annotations"].append(c["annotations"][0]), "for the same image"),
-        (lambda c: c["annotations"][0].pop("segments_info"), "holds COCO instances"),
+        (lambda c: c["annotations"][0].pop("segments_info"), "missing required field `segments_info`"),
         (lambda c: c["annotations"][1].update(file_name=5), r"annotations\[1\] \(image_id 12\)"),
         (lambda c: c["images"][1].update(height=41), "says 60×41"),
     ],
