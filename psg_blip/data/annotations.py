@@ -15,7 +15,7 @@ import numpy as np
 from psg_blip.structures import Vocabulary
 from psg_blip.utils.errors import PsgError, first_few
 
-from .photos import MOST_PIXELS
+from .photos import MAX_PIXELS
 
 MAX_FILE_BYTES = 2**32
 MAX_SEGMENTS = 1000
@@ -228,9 +228,9 @@ def faults(file: AnnotationFile) -> Iterator[str]:
 
 def size_fault(height: int, width: int) -> str:
     """Why no image may have this size, or "" if it may."""
-    if height > 0 and 0 < height * width <= MOST_PIXELS:
+    if height > 0 and 0 < height * width <= MAX_PIXELS:
         return ""
-    return f"{width}×{height} is not from 1 pixel to {MOST_PIXELS // 10**6} megapixels"
+    return f"{width}×{height} is not from 1 pixel to {MAX_PIXELS // 10**6} megapixels"
 
 
 def record_faults(image: Image, num_classes: int, num_predicates: int) -> Iterator[str]:

@@ -9,7 +9,7 @@ from collections.abc import Sequence
 import numpy as np
 from pycocotools import mask as coco
 
-from psg_blip.structures.masks import Rle, decode_counts
+from psg_blip.structures.masks import Rle, RunLengths, decode_counts
 
 MIN_COORDINATES = 6  # three corners
 
@@ -35,7 +35,8 @@ def polygon_mask(polygons: Sequence[Sequence[float]], size: tuple[int, int]) -> 
 
 def array_mask(mask: np.ndarray) -> Rle:
     """From an (H, W) array, which is not zero inside the mask."""
-    return coco.encode(np.asfortranarray(mask != 0).view(np.uint8))
+    height, width = mask.shape
+    return RunLengths.from_dense([mask], (height, width)).rles[0]
 
 
 def run_length_mask(counts: str | Sequence[int], size: tuple[int, int]) -> Rle:
@@ -52,6 +53,5 @@ def run_length_mask(counts: str | Sequence[int], size: tuple[int, int]) -> Rle:
 
     # pycocotools stops at an empty run. The two changes on either side of one cancel out.
     positions, changes = np.unique(runs.cumsum(), return_counts=True)
-    positions = positions[(changes % 2 == 1) & (positions < pixels)]
-    uncompressed: Rle = {"size": list(size), "counts": np.diff([0, *positions, pixels])}
-    return coco.frPyObjects(uncompressed, *size)
+    boundaries = positions[(changes % 2 == 1) & (positions < pixels)]
+    return RunLengths.from_boundaries([boundaries], size).rles[0]

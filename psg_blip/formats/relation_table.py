@@ -47,8 +47,8 @@ def read_relation_table(path: Path) -> RelationTable:
     object. A further column that holds words such as "train" and "test" is the split.
     """
     sheets = read_sheets(path, len(REQUIRED_COLUMNS))
-    headed = [sheet for sheet in sheets if any(_headed_columns(row) for row in sheet.rows)]
-    tables = headed or [sheet for sheet in sheets if _first_row(sheet) is not None]
+    candidates = [sheet for sheet in sheets if _first_row(sheet) is not None]
+    tables = [sheet for sheet in candidates if not _has_other_headings(sheet)] or candidates[:1]
     if not tables:
         raise PsgError(f"{path}, no row of headings has image, subject, predicate and object")
     if len(tables) > 1:
@@ -81,6 +81,14 @@ def _first_row(sheet: Sheet) -> int | None:
         if has_two_ids or _headed_columns(row):
             return index
     return None
+
+
+def _has_other_headings(sheet: Sheet) -> bool:
+    """Whether the sheet seems to list something else, such as the objects."""
+    if any(map(_headed_columns, sheet.rows)):
+        return False
+    above = sheet.rows[: _first_row(sheet)]
+    return not all(_is_title(row, has_headings=False) for row in above)
 
 
 def _relations(sheet: Sheet) -> list[RelationRow]:

@@ -22,7 +22,7 @@ def locate_files(drafts: list[Draft], options: ImportOptions, notices: list[str]
     for draft in drafts:
         drafts_of_file[draft.source.path].append(draft)
 
-    search = _PhotoSearch(_photo_folder(options))
+    search = _PhotoSearch(_photo_folder(options))  # shared, as listing the photos is slow
     for file_drafts in drafts_of_file.values():
         _locate_photos(file_drafts, options, search, notices)
         if file_drafts[0].labels.png_name:
@@ -63,6 +63,9 @@ def _locate_photos(
 
     # A panoptic PNG may have its photo's name, so a search could find the wrong file.
     if not drafts[0].labels.png_name and not all(paths):
+        if source.needs_photos and any(paths):  # elsewhere, the same name is another photo
+            found = [Path(path).absolute().parent for path in paths if path]
+            search = _PhotoSearch(Path(os.path.commonpath(found)))
         paths = search.complete(names, paths, any_suffix=not source.needs_photos)
         found_in = sorted({str(Path(path).parent) for path in paths if path})
         if found_in:

@@ -33,7 +33,8 @@ class Renamer(dict[str, str]):
     def __missing__(self, name: str) -> str:
         new_name = self.new_names.get(name_key(name), name).strip()
         key = name_key(new_name)
-        self[name] = self.spellings.setdefault(key, key if self.lower_case else new_name)
+        spelling = key if self.lower_case else new_name
+        self[name] = self.spellings.setdefault(key.casefold(), spelling)
         return self[name]
 
     def report_unused(self, notices: list[str]) -> None:

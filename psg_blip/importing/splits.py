@@ -24,7 +24,9 @@ def share_to_hold_out(drafts: list[Draft], options: ImportOptions) -> float | No
     """The share of the photos to hold out, or None if the user has given the split."""
     if any(draft.split for draft in drafts):
         if options.test_share is not None:
-            raise PsgError("--test-share has no effect, as a table or --test-labels gives the split")
+            raise PsgError(
+                "--test-share has no effect, as a table or --test-labels gives the split"
+            )
         return None
     share = TEST_SHARE if options.test_share is None else options.test_share
     if not 0 <= share < 1:

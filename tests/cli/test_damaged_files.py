@@ -16,8 +16,10 @@ from psg_blip.data.records import load_split, true_graph
 from psg_blip.engine.arguments import argument_parser, make_plan
 from psg_blip.evaluation import score_file
 from psg_blip.formats.graphs.writer import encode_graph
-from psg_blip.importing.dataset import ImportOptions, build_dataset
-from tests.importing.test_labelling_tools import TABLE, coco
+from psg_blip.formats.relation_table import read_relation_table
+from psg_blip.importing.dataset import import_dataset
+from psg_blip.importing.options import ImportOptions
+from tests.importing.samples import BOX_FILES, TABLE, coco, instances, workbook, write_box_files
 
 ODD_VALUES = [None, -1, 0, 1, 10**30, 2**31, 0.5, 1e308, "", " ", "é\0", "a" * 300, "../x", True]
 ODD_VALUES += [[], {}, [[]], [-1], ["a"], [0, 0, 0], {"a": 1}]
@@ -92,14 +94,45 @@ def test_annotation_files(scenes, tmp_path):
     survives(read, path, content, json.dumps, 400)
 
 
-@pytest.mark.parametrize("kind", ["table", "panoptic"])
-def test_what_import_reads(tmp_path, kind):
+def importer(root, *paths):
+    def read():
+        (root / "out.json").unlink(missing_ok=True)
+        import_dataset(paths, ImportOptions(root, root / "out.json", boxes_only=True))
+        written = decode_json(root / "out.json", AnnotationFile)
+        assert check_dataset(written, root).errors == []
+
+    return read
+
+
+@pytest.mark.parametrize("kind", ["table", "panoptic", "instances", "workbook"])
+def test_coco_files_and_tables(tmp_path, kind):
     content = coco(tmp_path, ["x.png", "y.png"])
-    panoptic, table = tmp_path / "panoptic_all.json", tmp_path / "a.csv"
-    panoptic.write_text(json.dumps(content))
+    if kind == "instances":
+        content = instances(tmp_path)
+    labels = tmp_path / "panoptic_all.json"
+    labels.write_text(json.dumps(content))
+    table = tmp_path / "a.csv"
     table.write_text(TABLE)
-    arguments = (table, TABLE, str) if kind == "table" else (panoptic, content, json.dumps)
-    survives(lambda: build_dataset([panoptic], table, ImportOptions(tmp_path)), *arguments, 300)
+    if kind == "table":
+        survives(importer(tmp_path, labels, table), table, TABLE, str, 150)
+    elif kind == "workbook":
+        table = workbook(tmp_path / "a.xlsx", [line.split(",") for line in TABLE.split()])
+        clean = table.read_bytes()
+        rng = random.Random(0)
+        for _ in range(40):
+            table.write_bytes(damaged_bytes(clean, rng))
+            with suppress(PsgError):
+                assert len(read_relation_table(table).rows) == 2
+    else:
+        survives(importer(tmp_path, labels, table), labels, content, json.dumps, 200)
+
+
+@pytest.mark.parametrize("name", BOX_FILES)
+def test_relations_on_boxes(tmp_path, name):
+    path = write_box_files(tmp_path) / name
+    content = BOX_FILES[name]
+    encode = str if isinstance(content, str) else json.dumps
+    survives(importer(tmp_path, path), path, content, encode, 80)
 
 
 def test_graphs_files(split, tmp_path):

@@ -8,39 +8,45 @@ from tests.helpers import psg_blip
 CLEAN = "image,subject,predicate,object\n139,3226956,next to,6979964\n139,6979964,on,3103374\n"
 
 
+@pytest.fixture(scope="module")
+def panoptic_files(coco200, tmp_path_factory):
+    """COCO's own file, and a copy that has only image 139."""
+    whole = coco200[1] / "annotations/panoptic_val2017.json"
+    content = json.loads(whole.read_text())
+    content["annotations"] = [entry for entry in content["annotations"] if entry["image_id"] == 139]
+    short = tmp_path_factory.mktemp("short") / whole.name
+    short.write_text(json.dumps(content))
+    return whole, short
+
+
 @pytest.fixture
-def imported(coco200, tmp_path):
-    def run(table, *options):
+def imported(coco200, panoptic_files, tmp_path):
+    def run(table, *options, panoptic=panoptic_files[1]):
         (tmp_path / "table.csv").write_bytes(table.encode() if isinstance(table, str) else table)
-        (tmp_path / "out.json").unlink(missing_ok=True)
-        files = coco200[1] / "annotations/panoptic_val2017.json", tmp_path / "table.csv"
-        psg_blip(
-            "import",
-            *files,
-            "--image-root",
-            coco200[1],
-            "--output",
-            tmp_path / "out.json",
-            *options,
-        )
-        return json.loads((tmp_path / "out.json").read_text())
+        output = tmp_path / "out.json"
+        output.unlink(missing_ok=True)
+        files = panoptic, tmp_path / "table.csv"
+        psg_blip("import", *files, "--image-root", coco200[1], "--output", output, *options)
+        return json.loads(output.read_text())
 
     return run
 
 
-def test_cocos_own_file_and_a_table_give_openpsgs_records(imported, coco200, tmp_path):
+def test_cocos_own_file_and_a_table_give_openpsgs_records(
+    imported, coco200, panoptic_files, tmp_path
+):
     theirs = json.loads(coco200[0].read_text())
     wanted = {
         record["file_name"]: record
         for record in theirs["data"]
         if record["file_name"].startswith("val")
     }
-    rows = [
-        f"{name[8:]},{record['segments_info'][s]['id']},{theirs['predicate_classes'][p]},{record['segments_info'][o]['id']}"
-        for name, record in wanted.items()
-        for s, o, p in record["relations"]
-    ]
-    ours = imported("\n".join(rows))
+    rows = []
+    for name, record in wanted.items():
+        ids = [segment["id"] for segment in record["segments_info"]]
+        for s, o, p in record["relations"]:
+            rows.append(f"{name[8:]},{ids[s]},{theirs['predicate_classes'][p]},{ids[o]}")
+    ours = imported("\n".join(rows), panoptic=panoptic_files[0])
     assert (ours["thing_classes"], ours["stuff_classes"]) == (
         theirs["thing_classes"],
         theirs["stuff_classes"],
@@ -71,7 +77,8 @@ def test_cocos_own_file_and_a_table_give_openpsgs_records(imported, coco200, tmp
         CLEAN.replace("139,", "000000000139.JPG,")
         .replace("3226956", '"3,226,956"')
         .replace("74\n", "74.0\n"),
-        "note,Object segment ID,Predicate,Subject ID,Image id\nx,6979964,Next  to,3226956,139\n,3103374,on,6979964,139",
+        "note,Object segment ID,Predicate,Subject ID,Image id\n"
+        "x,6979964,Next  to,3226956,139\n,3103374,on,6979964,139",
     ],
 )
 def test_tables_as_spreadsheets_save_them(imported, table):
@@ -119,4 +126,6 @@ def test_numbers_and_quoted_cells(tmp_path):
         set(),
     ]
     (tmp_path / "a.csv").write_text('a.jpg;1;"on, or; over";2\n')
-    assert read_relation_table(tmp_path / "a.csv").rows == [RelationRow(1, "a.jpg", "1", "on, or; over", "2")]
+    assert read_relation_table(tmp_path / "a.csv").rows == [
+        RelationRow(1, "a.jpg", "1", "on, or; over", "2")
+    ]

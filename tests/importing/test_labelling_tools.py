@@ -8,37 +8,10 @@ import numpy as np
 import PIL.Image
 import pytest
 
-from psg_blip.data.images import write_id_map
 from psg_blip.data.records import load_split, record_id_map, record_photo, true_graph
 from psg_blip.formats.graphs.writer import encode_graph
 from tests.helpers import psg_blip, train
-
-IDS = np.full((40, 60), 7)
-IDS[5:15, 5:25], IDS[20:30, 40:50] = 300, 301
-BOXES = {300: [5, 5, 20, 10], 301: [40, 20, 10, 10], 7: [0, 0, 60, 40]}
-TABLE = "image,subject,predicate,object,split\nx.png,300,on,7,train\ny.png,301,on,7,test\n"
-
-
-def coco(root, names, subset="all", first_id=11, photos="images", orientation=1):
-    """A panoptic file in which each photo is white just where its first mug is."""
-    content = {
-        "images": [],
-        "annotations": [],
-        "categories": [{"id": 40, "name": "mug", "isthing": 1}],
-    }
-    content["categories"].append({"id": 3, "name": "desk", "isthing": 0})
-    exif = PIL.Image.Exif()
-    exif[274] = orientation
-    for image_id, name in enumerate(names, first_id):
-        (root / photos).mkdir(parents=True, exist_ok=True)
-        PIL.Image.fromarray(IDS == 300).convert("RGB").save(root / photos / name, exif=exif)
-        write_id_map(root / f"panoptic_{subset}" / name, IDS)
-        segments = [{"id": i, "category_id": 3 if i == 7 else 40, "bbox": BOXES[i]} for i in BOXES]
-        content["images"].append({"id": image_id, "file_name": name, "height": 40, "width": 60})
-        content["annotations"].append(
-            {"image_id": image_id, "file_name": name, "segments_info": segments}
-        )
-    return content
+from tests.importing.samples import IDS, TABLE, coco, import_files
 
 
 def imported(root, files, table=TABLE, options=""):
@@ -47,9 +20,7 @@ def imported(root, files, table=TABLE, options=""):
         (root / f"panoptic_{subset}.json").write_text(json.dumps(content))
     (root / "table.csv").write_text(table)
     inputs = [*(root / f"panoptic_{subset}.json" for subset in files), root / "table.csv"]
-    psg_blip("import", *inputs, "--image-root", root, "--output", root / "a.json", *options.split())
-    psg_blip("check", root / "a.json", "--image-root", root)
-    return json.loads((root / "a.json").read_text())
+    return import_files(root, *inputs, *options.split())
 
 
 @pytest.fixture
@@ -112,7 +83,10 @@ def test_two_exports_that_each_count_from_one_in_folders_of_their_own(tmp_path):
     [
         (lambda c: c["images"].append(c["images"][0] | {"file_name": "z.png"}), "has the id 11"),
         (lambda c: c["annotations"].append(c["annotations"][0]), "for the same image"),
-        (lambda c: c["annotations"][0].pop("segments_info"), "missing required field `segments_info`"),
+        (
+            lambda c: c["annotations"][0].pop("segments_info"),
+            "missing required field `segments_info`",
+        ),
         (lambda c: c["annotations"][1].update(file_name=5), r"annotations\[1\] \(image_id 12\)"),
         (lambda c: c["images"][1].update(height=41), "says 60×41"),
     ],
