@@ -11,6 +11,8 @@ from .nodes import Values, flatten
 from .paths import CONFIGS
 
 MAX_FILE_BYTES = 2**24
+# "_BASE_: psg_blip://demo.yaml" names a shipped config, wherever the package is installed.
+SHIPPED_PREFIX = "psg_blip://"
 
 
 def find_config_file(config_file: str | Path) -> Path:
@@ -43,11 +45,16 @@ def read_with_bases(path: Path, children: tuple[Path, ...] = ()) -> list[tuple[P
         bases = content.pop("_BASE_", [])
         files = []
         for base in bases if isinstance(bases, list) else [bases]:
-            base_path = path.parent / Path(str(base)).expanduser()
-            files += read_with_bases(base_path, (*children, path.resolve()))
+            files += read_with_bases(_base_path(str(base), path), (*children, path.resolve()))
         return [*files, (path, flatten(content))]
     except (PsgError, OSError, ValueError, TypeError, RuntimeError, yaml.YAMLError) as error:
         raise PsgError(f"{path}: {error}") from None
+
+
+def _base_path(base: str, child: Path) -> Path:
+    if base.startswith(SHIPPED_PREFIX):
+        return CONFIGS / base.removeprefix(SHIPPED_PREFIX)
+    return child.parent / Path(base).expanduser()
 
 
 class _Loader(yaml.SafeLoader):

@@ -70,7 +70,7 @@ def why_not_read(key: str, cfg: CfgNode) -> str:
         return "psg-blip does not read it"
     declaration = keys_of_model(cfg).get(name)
     if declaration is None:
-        return f"it needs a {' or '.join(models_that_read(name))} model"
+        return f"it needs the model {' or '.join(models_that_read(name))}"
     for condition in declaration.needs:
         if not condition.holds(cfg):
             return f"it needs {condition.text}"

@@ -120,7 +120,7 @@ def equals(name: str, value: object) -> Condition:
 
 def differs(name: str, value: object) -> Condition:
     """The key of this name has any other value."""
-    return Condition(f"another {name} than {value}", lambda cfg: value_of(cfg, name) != value)
+    return Condition(f"a {name} other than {value}", lambda cfg: value_of(cfg, name) != value)
 
 
 def either(*conditions: Condition) -> Condition:

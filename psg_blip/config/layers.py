@@ -11,7 +11,7 @@ from psg_blip.utils.errors import PsgError
 
 from .config_files import find_config_file, read_with_bases
 from .defaults import default_config
-from .nodes import Values, assign, flatten
+from .nodes import Values, assign, differences, flatten
 from .paths import CONFIGS
 from .run_keys import OWN_DATASETS
 from .suggestions import unknown_key_message
@@ -82,8 +82,7 @@ def apply_layer(cfg: CfgNode, values: Values, source: str) -> Layer:
     written = {key: after[key] for key in values}
     _follow_schedule(cfg.SOLVER, list(written), before["SOLVER.EPOCHS"])
     _follow_annotations(cfg, written)
-    changed = {key: value for key, value in written.items() if value != before.get(key)}
-    return Layer(source, written, changed, cfg.clone())
+    return Layer(source, written, differences(written, before), cfg.clone())
 
 
 def _follow_schedule(solver: CfgNode, keys: list[str], old_epochs: float) -> None:

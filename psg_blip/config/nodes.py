@@ -37,6 +37,11 @@ def _with_lists(value: Any) -> Any:
     return value
 
 
+def differences(values: Values, earlier: Values) -> Values:
+    """Those of `values` that `earlier` lacks, or has with another value."""
+    return {name: value for name, value in values.items() if value != earlier.get(name)}
+
+
 def assign(cfg: CfgNode, values: Values) -> None:
     """Set values that are known to be sound, such as another config's.
 

@@ -17,7 +17,8 @@ def unknown_key_message(key: str, cfg: CfgNode) -> str:
     nearest = max(known, key=lambda name: _similarity(key, name))
     section = key.rpartition(".")[0]
     if _similarity(key, nearest) >= MIN_SIMILARITY:
-        message += f"; did you mean {nearest.removeprefix(f'{section}.')}?"
+        nearest_section, _, last = nearest.rpartition(".")
+        message += f"; did you mean {last if nearest_section == section else nearest}?"
     else:
         message += "."
     if section and not any(name.startswith(f"{section}.") for name in known):

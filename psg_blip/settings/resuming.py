@@ -15,7 +15,7 @@ from psg_blip.config import OnResume
 from psg_blip.config.declarations import declaration_of
 from psg_blip.config.defaults import default_config
 from psg_blip.config.layers import COMMAND_LINE, Layer, apply_layer
-from psg_blip.config.nodes import Values, assign, flatten
+from psg_blip.config.nodes import Values, assign, differences, flatten
 from psg_blip.utils.downloads import means_hub
 from psg_blip.utils.errors import PsgError
 from psg_blip.utils.weight_files import is_url
@@ -36,23 +36,26 @@ class Settings(NamedTuple):
 
 
 def recorded_settings(weights: Weights) -> Settings:
-    """A key that is newer than the checkpoint has its default."""
+    """The settings of the run that wrote a checkpoint. A key that is newer has its default."""
     assert weights.config is not None
     record = (weights.trainer or {}).get("settings")
     if record is None:
         return Settings(flatten(weights.config), None)
     defaults = flatten(default_config())
-    from_files = record["from_files"] and defaults | record["from_files"]
+    from_files = defaults | record["from_files"] if record["from_files"] else None
     return Settings(defaults | record["asked"], from_files)
 
 
 def resumed_config(layers: list[Layer], weights: Weights, has_file: bool) -> tuple[CfgNode, Values]:
-    """The run's own config with the user's changes, and the earlier value of each changed key.
+    """The config to resume a run with.
 
     Args:
         layers: the files and the command line.
         weights: the run's last checkpoint.
         has_file: whether the user named a config file. The default one changes nothing.
+
+    Returns:
+        The run's own config with the user's changes, and the earlier value of each changed key.
     """
     if weights.config is None or not weights.trainer:
         raise PsgError(
@@ -61,10 +64,11 @@ def resumed_config(layers: list[Layer], weights: Weights, has_file: bool) -> tup
     *files, command_line = layers
     recorded = recorded_settings(weights)
     now = flatten(command_line.result)
-    keys = [*(_changed_in_files(files, recorded) if has_file else ()), *command_line.written]
+    keys = _changed_in_files(files, recorded) if has_file else []
+    keys += command_line.written
     if "DATASETS.ANNOTATIONS" in keys:
         keys += ["DATASETS.TRAIN", "DATASETS.TEST"]
-    changes = {key: now[key] for key in keys if now[key] != recorded.asked.get(key)}
+    changes = differences({key: now[key] for key in keys}, recorded.asked)
     if changes.get("SEED", 0) < 0:
         del changes["SEED"]  # it asks for any seed
 
@@ -81,7 +85,7 @@ def resumed_config(layers: list[Layer], weights: Weights, has_file: bool) -> tup
 
     refuse(text for key, text in ineffective(layers, cfg).items() if key in changes)
     after = flatten(cfg)
-    return cfg, {key: before.get(key) for key, value in after.items() if value != before.get(key)}
+    return cfg, {key: before.get(key) for key in differences(after, before)}
 
 
 def on_resume(key: str) -> OnResume:
@@ -99,19 +103,21 @@ def _is_forgotten(key: str, recorded: Settings) -> bool:
 def _changed_in_files(files: list[Layer], recorded: Settings) -> list[str]:
     """The keys whose values in the files are not those that the run started with."""
     if recorded.from_files is not None:
-        values = flatten(files[-1].result)
-        return [key for key, value in values.items() if value != recorded.from_files.get(key)]
+        return list(differences(flatten(files[-1].result), recorded.from_files))
     # With no such record, a shipped file is taken to be as it was.
     return [key for layer in files if not layer.is_shipped for key in layer.written]
 
 
 def forbidden_changes(cfg: CfgNode, earlier: Values, is_longer: bool) -> list[str]:
-    """A phrase for each change that would make the run another.
+    """Find the changes that would make a resumed run another run.
 
     Args:
         cfg: the config now.
         earlier: the run's own value of each key that has changed.
         is_longer: whether the schedule has more steps than it had.
+
+    Returns:
+        A phrase for each, such as "SEED from 1 to 2".
     """
     now = flatten(cfg)
     phrases = []

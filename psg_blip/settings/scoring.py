@@ -1,10 +1,10 @@
-"""The settings of --eval-only: the checkpoint's architecture, and the user's inference settings."""
+"""The settings of --eval-only: a checkpoint's architecture, and the user's inference settings."""
 
 from detectron2.config import CfgNode
 
 from psg_blip.checkpoint import Weights
 from psg_blip.config.layers import Layer
-from psg_blip.config.nodes import Values, assign, flatten
+from psg_blip.config.nodes import Values, assign, differences, flatten
 
 from .effects import Stage, ineffective, refuse, stage_of
 from .resuming import recorded_settings
@@ -19,7 +19,7 @@ def scoring_config(layers: list[Layer], weights: Weights, has_file: bool) -> tup
         has_file: whether the user named a config file. The default one changes nothing.
 
     Returns:
-        The config, and the named file's settings of the architecture that the checkpoint overrules.
+        The config, and the file's settings of the architecture that the checkpoint overrules.
     """
     *files, command_line = layers
     cfg = command_line.result.clone()
@@ -31,11 +31,13 @@ def scoring_config(layers: list[Layer], weights: Weights, has_file: bool) -> tup
         cfg.TEST.AMP = weights.config.TEST.AMP
         written = _written_in_files(files, weights) if has_file else {}
         assign(cfg, _of_stage(written, Stage.INFERENCE))
-        overruled = _of_stage(_changes(written, trained), Stage.MODEL)
+        overruled = _of_stage(differences(written, trained), Stage.MODEL)
 
     # The command that trained a checkpoint may be given again, with --eval-only added.
-    changes = _changes(command_line.written, trained)
-    assign(cfg, _of_stage(changes, Stage.MODEL) | _of_stage(command_line.written, Stage.INFERENCE))
+    changes = differences(command_line.written, trained)
+    assign(cfg, _of_stage(changes, Stage.MODEL))
+    assign(cfg, _of_stage(command_line.written, Stage.INFERENCE))
+
     faults = ineffective(layers, cfg)
     if weights.config is not None:
         values = flatten(command_line.result)
@@ -51,24 +53,21 @@ def _of_stage(values: Values, stage: Stage) -> Values:
     return {key: value for key, value in values.items() if stage_of(key) == stage}
 
 
-def _changes(values: Values, earlier: Values) -> Values:
-    return {key: value for key, value in values.items() if value != earlier.get(key)}
-
-
 def _written_in_files(files: list[Layer], weights: Weights) -> Values:
     """The files' settings, less those that they also had when the checkpoint was trained.
 
     So a size that the training's command line set is not undone by naming its config file again.
     """
-    keys = {*files[-1].written, *(key for layer in files for key in layer.changed)}
+    keys = set(files[-1].written)
+    for layer in files:
+        keys.update(layer.changed)
     values = {key: value for key, value in flatten(files[-1].result).items() if key in keys}
     recorded = recorded_settings(weights)
     if recorded.from_files is not None:
-        return _changes(values, recorded.from_files)
+        return differences(values, recorded.from_files)
     if not files[-1].is_shipped:
         return values
     # With no such record, a shipped file sets only what the checkpoint leaves at its default.
     defaults = flatten(files[0].result)
-    return {
-        key: value for key, value in values.items() if recorded.asked.get(key) == defaults.get(key)
-    }
+    set_in_training = differences(recorded.asked, defaults)
+    return {key: value for key, value in values.items() if key not in set_in_training}

@@ -20,14 +20,24 @@ RECALLS = [f"{protocol}/{mean}R@{k}" for protocol in PROTOCOLS for mean in ("", 
 
 @dataclass(frozen=True)
 class Task:
-    measures: Sequence[str]  # what TEST.BEST_BY may be; more is better
+    """How a model's samples are made, and how its predictions are scored.
+
+    Attributes:
+        measures: the scores that TEST.BEST_BY may name. For each, more is better.
+        training_mapper: builds, from the config, the function that turns a record into a sample.
+        inference_mapper: the same for scoring, from the config and the scored split.
+        evaluator: builds a detectron2 evaluator from the config, the split and an output folder.
+            After `evaluate`, its attribute `scores` holds all the results.
+        report: turns those scores into the text of the log.
+        files: the fields of a record that name the files which the mappers read.
+    """
+
+    measures: Sequence[str]
     training_mapper: Callable[[CfgNode], Any]
     inference_mapper: Callable[[CfgNode, Split], Any]
-    evaluator: Callable[
-        [CfgNode, Split, Path], Any
-    ]  # detectron2's kind, which also leaves its `scores`
+    evaluator: Callable[[CfgNode, Split, Path], Any]
     report: Callable[[Scores], str]
-    files: Sequence[str] = ("file_name", "pan_seg_file_name")  # those of a record that it reads
+    files: Sequence[str] = ("file_name", "pan_seg_file_name")
 
 
 def photo_task(measures: Sequence[str]) -> Task:
