@@ -98,7 +98,7 @@ class Predictor:
         if source is None or source == NO_SEGMENTER:
             return None
         self._require_mask_input("a segmenter's")
-        return build_segmenter(source, self.model.device, amp)
+        return build_segmenter(source, self.model.device, amp, self.model)
 
     def _require_mask_input(self, kind: str) -> None:
         if not set(self.modes) & set(GIVEN_MASKS):

@@ -8,15 +8,15 @@ import torch
 from psg_blip.checkpoint.loaded import usable_device
 from psg_blip.config import SHIPPED_WEIGHTS
 
-from .options import DEVICE_HELP, AddArgument, add_output_folder
+from .options import AddArgument, add_model_options, add_output_folder
 
-EXAMPLE = "psg-blip rebuild --help"
+EXAMPLE = "psg-blip rebuild public_data --output output/rebuilt"
 
 
 def add_arguments(add: AddArgument) -> None:
     add("data", type=Path, help="the folder of public data, laid out as the model card says")
     add_output_folder(add)
-    add("--device", help=DEVICE_HELP)
+    add_model_options(add)
 
 
 def run(args: argparse.Namespace) -> None:

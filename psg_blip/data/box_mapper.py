@@ -23,7 +23,7 @@ STRETCH_NOISE = 0.05  # the spread of the logarithm of each axis's scale
 
 
 def record_boxes(record: Record) -> np.ndarray:
-    """(N, 4) XYXY: the record's own boxes or, if it has none, those of its masks."""
+    """(N, 4) XYXY: the record's boxes or, if it has none, those of its masks."""
     if "annotations" in record:
         return np.array([annotation["bbox"] for annotation in record["annotations"]], float)
     if not Path(record["pan_seg_file_name"]).is_file():
@@ -48,7 +48,9 @@ def box_graph(record: Record, vocabulary: Vocabulary) -> SceneGraph:
 
 
 class BoxMapper:
-    """Gives "labels" (N,) and "boxes" (N, 4), and "image" if pixels are wanted and the photo exists.
+    """Makes a sample with "labels" (N,) and "boxes" (N, 4) from a record.
+
+    The sample also has an "image", if the model reads pixels and the photo exists.
 
     Args:
         vocabulary: the dataset's.
@@ -88,14 +90,12 @@ class BoxMapper:
         """Also gives the true "masks", which the predicted graph takes as its nodes."""
         return self._sample(record) | {"masks": box_graph(record, self.vocabulary).masks}
 
-    def __call__(self, record: Record, rng: np.random.Generator | None = None) -> Record:
-        """A training sample, with its boxes shaken.
+    def for_validation(self, record: Record) -> Record:
+        """Also gives the targets of the loss: the true "graph" without masks, and two arrays.
 
-        It also has the true "graph" without masks, a "seed", and two (E, P) bool arrays.
-        "is_listed" marks the record's relations. "is_known" is False where the source did not
-        look for that relation, so that its absence says nothing.
+        "is_listed" (E, P) marks the record's relations. "is_known" (E, P) is False where the
+        source did not look for that relation, so that its absence says nothing.
         """
-        rng = rng or np.random.default_rng(np.random.randint(2**31))
         sample = self._sample(record)
         labels = sample["labels"]
         edges = np.array(record["relations"], np.int64).reshape(-1, 3)
@@ -105,20 +105,26 @@ class BoxMapper:
         is_listed[tuple(edges.T)] = True
         is_known = np.full(shape, "annotated" not in record)
         for subjects, objects, predicates in record.get("annotated", ()):
-            is_known[subjects[labels, None] & objects[labels]] |= predicates
+            is_in_scope = subjects[labels, None] & objects[labels]
+            is_known[is_in_scope] |= predicates
 
         is_pair = ~np.eye(len(labels), dtype=bool)
         no_masks = RunLengths([], (record["height"], record["width"]))
-        may_flip = self.flip and self.handed.isdisjoint(edges[:, 2].tolist())
-        return _shaken(sample, may_flip, rng) | {
+        return sample | {
             "graph": SceneGraph(self.vocabulary, labels, no_masks, edges),
             "is_listed": is_listed[is_pair],
             "is_known": is_known[is_pair],
-            "seed": int(rng.integers(2**31)),
         }
 
+    def __call__(self, record: Record, rng: np.random.Generator | None = None) -> Record:
+        """A training sample: that of `for_validation`, augmented, and with a "seed" for dropout."""
+        rng = rng or np.random.default_rng(np.random.randint(2**31))
+        sample = self.for_validation(record)
+        may_flip = self.flip and self.handed.isdisjoint(sample["graph"].edges[:, 2].tolist())
+        return _augmented(sample, may_flip, rng) | {"seed": int(rng.integers(2**31))}
 
-def _shaken(sample: Record, may_flip: bool, rng: np.random.Generator) -> Record:
+
+def _augmented(sample: Record, may_flip: bool, rng: np.random.Generator) -> Record:
     """The sample with its frame mirrored and stretched, and noise on its boxes."""
     corners = sample["boxes"].reshape(-1, 2, 2).copy()
     if may_flip and rng.random() < 0.5:

@@ -20,6 +20,8 @@ KINDS_OF_ON = [index for index, name in enumerate(OPENPSG.predicates) if name.en
 
 
 class TrueTriplet(NamedTuple):
+    """An annotated relation, in OpenPSG's words."""
+
     subject: int  # among the objects of the BoxGraph
     object: int
     predicates: tuple[int, ...]  # any of these is right
@@ -31,7 +33,8 @@ def matching_segments(truth: BoxGraph, segments: SceneGraph) -> np.ndarray:
     is_stuff = segments.labels >= len(OPENPSG.things)
     classes = translation_of("vrd").classes
     same_class = [np.isin(segments.labels, classes.get(name, ())) for name in truth.names]
-    return np.reshape(same_class, ious.shape) * (is_stuff | (ious >= MIN_IOU)) * (1 + ious)
+    is_match = np.reshape(same_class, ious.shape).astype(bool) & (is_stuff | (ious >= MIN_IOU))
+    return is_match * (1 + ious)
 
 
 def sayable_triplets(truth: BoxGraph) -> list[TrueTriplet]:
@@ -40,15 +43,28 @@ def sayable_triplets(truth: BoxGraph) -> list[TrueTriplet]:
     triplets = set()
     for subject, object_, name in truth.relations:
         rule = translation.rule(name)
-        if rule and {truth.names[subject], truth.names[object_]} <= translation.classes.keys():
-            predicates = (*rule.predicates, *(KINDS_OF_ON if ON in rule.predicates else ()))
-            pair = (object_, subject) if rule.is_reversed else (subject, object_)
-            triplets.add(TrueTriplet(*pair, predicates))
+        class_names = {truth.names[subject], truth.names[object_]}
+        if rule is None or not class_names <= translation.classes.keys():
+            continue
+        predicates = rule.predicates
+        if ON in predicates:
+            predicates = (*predicates, *KINDS_OF_ON)
+        triplets.add(TrueTriplet(*rule.ordered(subject, object_), predicates))
     return sorted(triplets)
 
 
 def triplet_recall(truth: BoxGraph, graph: SceneGraph, top_k: int) -> tuple[float, float]:
-    """The shares of the sayable triplets that the best edges recall, and whose ends were found."""
+    """Score one photo.
+
+    Args:
+        truth: VRD's graph of it. It must have a triplet that OpenPSG's words can say.
+        graph: the prediction, with its best edges first.
+        top_k: how many edges count.
+
+    Returns:
+        The share of those triplets that the edges recall, and the share whose subject and object
+        were both found.
+    """
     matches = matching_segments(truth, graph) > 0
     subjects, objects, predicates = graph.edges[:top_k].T
     recalled = []

@@ -14,6 +14,7 @@ from torch import Tensor
 
 from psg_blip.data.coco import COCO
 from psg_blip.modeling.pretrained.siglip import GRID, Siglip
+from psg_blip.segmenters.morphology import patch_coverage
 from psg_blip.structures import plain_name
 
 CLUSTERS = 7
@@ -68,11 +69,19 @@ def find_regions(features: Tensor, free_share: np.ndarray) -> np.ndarray:
 
 
 class RegionNamer:
+    """Compares regions of a photo with the names of COCO's stuff classes.
+
+    Args:
+        device: where SigLIP runs.
+    """
+
     def __init__(self, device: torch.device) -> None:
         self.siglip = Siglip(device)
         names = [DESCRIPTIONS.get(plain_name(name), plain_name(name)) for name in COCO.stuff]
-        texts = [self.siglip.embed_texts(list(map(form.format, names))) for form in TEMPLATES]
-        self.class_embeddings = F.normalize(torch.stack(texts).sum(0), dim=-1)
+        embeddings = []
+        for template in TEMPLATES:
+            embeddings.append(self.siglip.embed_texts([template.format(name) for name in names]))
+        self.class_embeddings = F.normalize(torch.stack(embeddings).sum(0), dim=-1)
 
     def __call__(self, photo: np.ndarray, regions: np.ndarray) -> Tensor:
         """(R, S) cosine similarities, for (R, rows, columns) regions of an RGB photo.
@@ -92,6 +101,6 @@ class RegionNamer:
 
     def _pool(self, patches: Tensor, mask: np.ndarray) -> Tensor:
         """(D,). The power favours the patches that lie wholly inside the mask."""
-        coverage = cv2.resize(mask.astype(np.float32), (GRID, GRID), interpolation=cv2.INTER_AREA)
+        coverage = patch_coverage(mask, (GRID, GRID))
         weights = torch.from_numpy(coverage).view(1, -1).to(patches.device) ** 4
         return self.siglip.embed_regions(patches, weights)[0]

@@ -16,7 +16,8 @@ from torch import Tensor
 
 from psg_blip.data.coco import COCO
 from psg_blip.data.records import Record, record_photo, true_graph
-from psg_blip.segmenters.dinov2 import PatchEncoder
+from psg_blip.modeling.pretrained.dinov2 import PatchEncoder
+from psg_blip.segmenters.morphology import patch_coverage
 from psg_blip.segmenters.stuff_head import NOT_STUFF, StuffHead
 
 VOID_WEIGHT = 0.3  # a pixel that COCO leaves unlabelled is often stuff all the same
@@ -37,11 +38,15 @@ MIN_CONFIDENCE = 0.5
 
 
 class Example(NamedTuple):
+    """A photo's patches, and the share of each class in each."""
+
     features: Tensor  # (rows, columns, FEATURE_DIM)
-    target: Tensor
+    target: Tensor  # (rows, columns, S + 1)
 
 
 class UnlabelledPhoto(NamedTuple):
+    """A photo with no masks, whose regions SigLIP has compared with the classes' names."""
+
     features: Tensor  # (rows, columns, FEATURE_DIM)
     free_share: Tensor  # (rows, columns) how much of each patch no found thing covers
     regions: Tensor  # (R, rows, columns) of 0 and 1
@@ -52,35 +57,32 @@ def labelled_examples(record: Record, encoder: PatchEncoder) -> list[Example]:
     """A photo with COCO's panoptic masks, and its mirror image."""
     photo = record_photo(record)
     truth = true_graph(record, COCO)
-    owners = truth.masks.run_lengths().paint()
+    id_map = truth.masks.run_lengths().paint()
     features = encoder(photo).cpu()
 
     outputs = np.where(truth.labels < len(COCO.things), NOT_STUFF, truth.labels - len(COCO.things))
-    target = torch.zeros(*features.shape[:2], NOT_STUFF + 1)
-    target[..., NOT_STUFF] = VOID_WEIGHT * patch_shares(owners == 0, features)
+    target = np.zeros((*features.shape[:2], NOT_STUFF + 1), np.float32)
+    target[..., NOT_STUFF] = VOID_WEIGHT * patch_coverage(id_map == 0, target.shape)
     for node, output in enumerate(outputs):
-        target[..., output] += patch_shares(owners == node + 1, features)
-    mirrored = Example(encoder(cv2.flip(photo, 1)).cpu(), target.flip(1))
-    return [Example(features, target), mirrored]
-
-
-def patch_shares(mask: np.ndarray, features: Tensor) -> Tensor:
-    """(rows, columns): how much of each patch of the features an (H, W) bool mask covers."""
-    size = features.shape[1], features.shape[0]
-    return torch.from_numpy(cv2.resize(mask.astype(np.float32), size, interpolation=cv2.INTER_AREA))
+        target[..., output] += patch_coverage(id_map == node + 1, target.shape)
+    plain = Example(features, torch.from_numpy(target))
+    mirrored = Example(encoder(cv2.flip(photo, 1)).cpu(), plain.target.flip(1))
+    return [plain, mirrored]
 
 
 def train_stuff_head(labelled: list[Example], unlabelled: list[UnlabelledPhoto]) -> StuffHead:
-    """Its draws follow PyTorch's global seed."""
+    """Train both heads, and return the second. The random draws follow PyTorch's global seed."""
     labelled = labelled * LABELLED_REPEATS
     first = fit_head(labelled, FIRST_STEPS)
     class_bias = torch.cat([photo.similarities for photo in unlabelled]).mean(0)
     named = [_pseudo_labelled(photo, first, class_bias) for photo in unlabelled]
-    return fit_head(labelled + [example for example in named if example.target.any()], SECOND_STEPS)
+    named = [example for example in named if example.target.any()]
+    return fit_head(labelled + named, SECOND_STEPS)
 
 
 @torch.no_grad()
 def _pseudo_labelled(photo: UnlabelledPhoto, head: StuffHead, class_bias: Tensor) -> Example:
+    """Label each region with the class on which SigLIP and the first head agree."""
     probs = head(photo.features).softmax(-1)
     areas = photo.regions.sum((1, 2))[:, None]
     region_probs = torch.einsum("ryx,yxs->rs", photo.regions, probs[..., :NOT_STUFF]) / areas
@@ -99,7 +101,9 @@ def _pseudo_labelled(photo: UnlabelledPhoto, head: StuffHead, class_bias: Tensor
 
 def fit_head(examples: list[Example], steps: int) -> StuffHead:
     """Cross-entropy on a sample of patches. Small regions and rare classes count for more."""
-    features, targets = map(torch.cat, zip(*map(_sample_patches, examples), strict=True))
+    samples = [_sample_patches(example) for example in examples]
+    features = torch.cat([sample.features for sample in samples])
+    targets = torch.cat([sample.target for sample in samples])
     class_weights = targets.sum(0).clamp(min=200) ** -0.5
     class_weights *= len(targets) / (targets * class_weights).sum()
 
@@ -115,8 +119,9 @@ def fit_head(examples: list[Example], steps: int) -> StuffHead:
     return head.eval()
 
 
-def _sample_patches(example: Example) -> tuple[Tensor, Tensor]:
+def _sample_patches(example: Example) -> Example:
+    """Some of a photo's patches, as a flat list. Those of small regions are drawn more often."""
     targets = example.target.flatten(0, 1)
     weights = (targets / (targets.sum(0) + 5).sqrt()).sum(1)
     chosen = torch.multinomial(weights, PATCHES_PER_PHOTO, replacement=True)
-    return example.features.flatten(0, 1)[chosen], targets[chosen]
+    return Example(example.features.flatten(0, 1)[chosen], targets[chosen])

@@ -1,8 +1,8 @@
 """From each source's words to OpenPSG's, by the model-labelled tables in tables/.
 
-classes.csv gives the OpenPSG classes that a source's class may be. Its
-stand-ins are other classes that take part in the same relations. Training sometimes puts one in
-the class's place, so that the model learns of classes that no source has, such as a floor.
+classes.csv gives the OpenPSG classes that a source's class may be. Its stand-ins are other classes
+that take part in the same relations. Training sometimes puts one in the class's place, so that the
+model learns of classes that no source has, such as a floor.
 
 predicates.csv gives the OpenPSG predicates that a source's predicate may be, the likeliest first,
 and whether subject and object change places. The first row that fits counts. A row may be only for
@@ -32,7 +32,13 @@ OPENPSG = replace(COCO, predicates=tuple(PREDICATES.split(", ")))
 CLASS_IDS = {plain_name(name): index for index, name in enumerate(OPENPSG.classes)}
 
 
+def is_stuff(label: int) -> bool:
+    """Whether one of OpenPSG's classes is stuff."""
+    return label >= len(OPENPSG.things)
+
+
 def read_table(name: str) -> list[dict[str, str]]:
+    """The rows of the file of this name in tables/."""
     with (TABLES / name).open(encoding="utf-8", newline="") as file:
         return list(csv.DictReader(file))
 
@@ -43,18 +49,30 @@ def _class_ids(cell: str) -> tuple[int, ...]:
 
 @dataclass(frozen=True)
 class PredicateRule:
+    """One row of predicates.csv, with OpenPSG's ids in place of the names."""
+
     subjects: tuple[int, ...]  # empty for any
     objects: tuple[int, ...]
     predicates: tuple[int, ...]
     is_reversed: bool
 
     def fits(self, subject: int | None, object_: int | None) -> bool:
+        """Whether the rule holds between these two classes."""
         subject_fits = not self.subjects or subject in self.subjects
-        return subject_fits and (not self.objects or object_ in self.objects)
+        object_fits = not self.objects or object_ in self.objects
+        return subject_fits and object_fits
+
+    def ordered(self, subject: int, object_: int) -> tuple[int, int]:
+        """The source's subject and object, in the order that OpenPSG's predicate needs."""
+        return (object_, subject) if self.is_reversed else (subject, object_)
 
 
 class Translation:
-    """The rows of the tables for one source: "vrd", "vcoco", "hicodet" or "open_images"."""
+    """The rows of the tables for one source.
+
+    Args:
+        source: "vrd", "vcoco", "hicodet" or "open_images".
+    """
 
     def __init__(self, source: str) -> None:
         rows = [row for row in read_table("classes.csv") if row["source"] == source]
@@ -79,9 +97,11 @@ class Translation:
         self, name: str, subject: int | None = None, object_: int | None = None
     ) -> PredicateRule | None:
         """The rule for a predicate between two classes or, without them, its general rule."""
-        return next((r for r in self.rules.get(name, ()) if r.fits(subject, object_)), None)
+        rules = self.rules.get(name, ())
+        return next((rule for rule in rules if rule.fits(subject, object_)), None)
 
 
 @cache
 def translation_of(source: str) -> Translation:
+    """The source's translation, which is read once."""
     return Translation(source)

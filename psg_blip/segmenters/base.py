@@ -26,5 +26,13 @@ class PhotoSegmenter(ABC):
         """The segments of a prepared photo."""
 
     def classify(self, sample: Record, masks: RunLengths) -> SceneGraph:
-        """Given masks of a prepared photo, as a graph in which each has a class and a score."""
+        """Name given masks.
+
+        Args:
+            sample: what `prepare` gave.
+            masks: disjoint, at the photo's own size.
+
+        Returns:
+            A graph with no edges, in which each mask has a class and a score.
+        """
         raise PsgError("only the default segmenter names given masks, and these have no labels")

@@ -1,12 +1,10 @@
 """The default segmenter: DETR finds things, SAM 2.1 outlines them, and DINOv2 shows the stuff.
 
-N: things
+H, W: the working size   N: given masks   C: classes   S: stuff classes
 """
 
 from pathlib import Path
-from typing import NamedTuple
 
-import cv2
 import numpy as np
 import torch
 from torch import Tensor
@@ -15,134 +13,122 @@ from psg_blip.config import SHIPPED_WEIGHTS
 from psg_blip.data.coco import COCO
 from psg_blip.data.images import fitted_size, resize_photo
 from psg_blip.data.records import Record
-from psg_blip.layers.frozen import inference_dtype
-from psg_blip.structures import SceneGraph
+from psg_blip.structures import SceneGraph, Vocabulary
 from psg_blip.structures.masks import IdMap, RunLengths
 from psg_blip.utils.boxes import box_ious
-from psg_blip.utils.errors import PsgError
 
-from . import merge, stuff_head
+from . import stuff_head
 from .base import PhotoSegmenter
-from .detr import DETR, MAX_LONG_SIDE, SHORT_SIDE, ThingDetector
-from .dinov2 import DINOV2, PatchEncoder
-from .sam import SAM, BoxSegmenter
-
-MODELS = (DETR, SAM, DINOV2)
-MIN_THING_SCORE = 0.8
-MIN_MASK_IOU = 0.5  # by SAM's own estimate
-OFFLINE_ADVICE = (
-    f"The default segmenter needs {', '.join(model.name for model in MODELS)} from huggingface.co. "
-    "On a machine with a network, run `hf download NAME --local-dir FOLDER/MODEL` for each, where "
-    "MODEL is the name's second part. Copy FOLDER here, and give it as --segmenter FOLDER "
-    "(segmenter=FOLDER in Python). Masks that have labels need only --segmenter none"
-)
+from .detr import MAX_LONG_SIDE, SHORT_SIDE
+from .morphology import mask_mean
+from .networks import FrozenNetworks, PhotoFeatures, Things
+from .stuff_masks import add_stuff
 
 
-class Things(NamedTuple):
-    segments: np.ndarray  # (H, W) uint8: each pixel's thing + 1, or 0
-    labels: np.ndarray  # (N,)
-    scores: np.ndarray  # (N,)
+def load_stuff_head(device: torch.device, folder: Path | None = None) -> stuff_head.StuffHead:
+    """The stuff head in `folder` if that holds one, and otherwise the shipped one."""
+    path = SHIPPED_WEIGHTS / stuff_head.FILE_NAME
+    if folder is not None and (folder / stuff_head.FILE_NAME).is_file():
+        path = folder / stuff_head.FILE_NAME
+    with torch.random.fork_rng(devices=[]):
+        return stuff_head.StuffHead.load(path).to(device)
 
 
-def holds_default_models(folder: Path) -> bool:
-    return any((folder / model.folder_name).is_dir() for model in MODELS)
-
-
-class FrozenNetworks:
-    """The three public networks.
+def prepare_photo(photo: np.ndarray) -> Record:
+    """Shrink a large photo to DETR's input size, as no network sees more than that.
 
     Args:
-        device: where they run.
-        amp: whether to use bf16 where the device has it.
-        folder: has a subfolder for each, named as on the hub. By default they are downloaded.
+        photo: (height, width, 3) uint8 RGB.
+
+    Returns:
+        The (H, W, 3) "photo" at the working size, with the original "height" and "width".
     """
-
-    def __init__(self, device: torch.device, amp: bool, folder: Path | None = None) -> None:
-        if folder is None:
-            detr, sam, dinov2 = (model.folder(OFFLINE_ADVICE) for model in MODELS)
-        else:
-            detr, sam, dinov2 = (folder / model.folder_name for model in MODELS)
-        for path in (detr, sam, dinov2):
-            if not path.is_dir():
-                raise PsgError(f"there is no folder {path}. {OFFLINE_ADVICE}")
-        dtype = inference_dtype(device, amp)
-        self.detector = ThingDetector(detr, device, dtype)
-        self.box_segmenter = BoxSegmenter(sam, device, dtype)
-        self.patch_encoder = PatchEncoder(dinov2, device, dtype)
-
-    def find_things(self, photo: np.ndarray) -> Things:
-        """The things of an (H, W, 3) uint8 RGB photo, best first."""
-        boxes, labels, scores = self.detector(photo, MIN_THING_SCORE)
-        logits, ious = self.box_segmenter(photo, boxes)
-        kept = np.flatnonzero(ious >= MIN_MASK_IOU)
-        size = photo.shape[0], photo.shape[1]
-        masks = [merge.thing_mask(logits[thing], boxes[thing], size) for thing in kept]
-        return Things(merge.stack_things(masks, size), labels[kept], scores[kept])
+    height, width = photo.shape[:2]
+    size = min((height, width), fitted_size(photo.shape, SHORT_SIDE, MAX_LONG_SIDE))
+    return {"photo": resize_photo(photo, size), "height": height, "width": width}
 
 
 class DefaultSegmenter(PhotoSegmenter):
-    """Takes the arguments of `FrozenNetworks`. The folder may also hold another stuff head."""
+    """Finds COCO's 133 panoptic classes.
 
-    def __init__(self, device: torch.device, amp: bool = True, folder: Path | None = None) -> None:
-        self.networks = FrozenNetworks(device, amp, folder)
-        head = SHIPPED_WEIGHTS / stuff_head.FILE_NAME
-        if folder is not None and (folder / stuff_head.FILE_NAME).is_file():
-            head = folder / stuff_head.FILE_NAME
-        with torch.random.fork_rng(devices=[]):
-            self.stuff_head = stuff_head.StuffHead.load(head).to(device)
+    Args:
+        networks: the three public networks.
+        head: says which stuff class each patch shows.
+    """
+
+    vocabulary = COCO
+
+    def __init__(self, networks: FrozenNetworks, head: stuff_head.StuffHead) -> None:
+        self.networks = networks
+        self.stuff_head = head
 
     def prepare(self, photo: np.ndarray) -> Record:
-        """No network sees more than DETR does, so a larger photo is worked on at that size."""
-        height, width = photo.shape[:2]
-        size = min((height, width), fitted_size(photo.shape, SHORT_SIDE, MAX_LONG_SIDE))
-        return {"photo": resize_photo(photo, size), "height": height, "width": width}
+        return prepare_photo(photo)
 
     def segment(self, sample: Record) -> SceneGraph:
-        photo = sample["photo"]
-        things = self.networks.find_things(photo)
-        probs = stuff_probs(self.stuff_head, self.networks.patch_encoder(photo))
-        return panoptic_graph(things, probs, photo, (sample["height"], sample["width"]))
+        return self.segment_features(sample, self.networks(sample["photo"]))
+
+    def segment_features(self, sample: Record, features: PhotoFeatures) -> SceneGraph:
+        """The segments of a prepared photo, from what the frozen networks computed for it."""
+        stuff_probs = self.stuff_head.probabilities(features.patches)
+        return panoptic_graph(COCO, features.things, stuff_probs, sample)
 
     def classify(self, sample: Record, masks: RunLengths) -> SceneGraph:
-        """A mask is a thing if one of DETR's boxes fits it better than any stuff class does."""
         photo = sample["photo"]
-        evidence = np.zeros((len(masks.rles), len(COCO.classes)))
+        id_map = masks.paint(photo.shape[:2])
+        dense_masks = [id_map == node + 1 for node in range(len(masks.rles))]
+        boxes = masks.boxes() / np.tile(masks.size[::-1], 2)
+        scores = self.class_scores(photo, self.networks.patch_encoder(photo), dense_masks, boxes)
+        return SceneGraph(self.vocabulary, scores.argmax(1), masks, np.zeros(0), scores.max(1))
 
-        boxes, labels, scores = self.networks.detector(photo, min_score=0)
-        ious = box_ious(masks.boxes() / (masks.size[::-1] * 2), boxes)
-        np.maximum.at(evidence.T, labels, (ious**2 * scores).T)
+    def class_scores(
+        self, photo: np.ndarray, patches: Tensor, masks: list[np.ndarray], boxes: np.ndarray
+    ) -> np.ndarray:
+        """Score each class for each given mask.
 
-        probs = stuff_probs(self.stuff_head, self.networks.patch_encoder(photo))[..., :-1]
-        owners = masks.paint(photo.shape[:2])
-        for node in range(len(masks.rles)):
-            mask = (owners == node + 1).astype(np.float32)
-            weights = cv2.resize(mask, probs.shape[1::-1], interpolation=cv2.INTER_AREA)
-            mean = np.tensordot(weights, probs, 2) / max(weights.sum(), 1e-6)
-            evidence[node, len(COCO.things) :] = mean
-        return SceneGraph(COCO, evidence.argmax(1), masks, np.zeros(0), evidence.max(1))
+        A thing class scores by how well one of DETR's boxes fits the mask's box. A stuff class
+        scores by its mean probability under the mask.
 
+        Args:
+            photo: (H, W, 3) uint8 RGB.
+            patches: (rows, columns, FEATURE_DIM) from DINOv2.
+            masks: N of (H, W) bool.
+            boxes: (N, 4) XYXY, as shares of the photo's width and height.
 
-@torch.no_grad()
-def stuff_probs(head: stuff_head.StuffHead, features: Tensor) -> np.ndarray:
-    """From (rows, columns, FEATURE_DIM) features to (rows, columns, 54) probabilities."""
-    return head(features).softmax(-1).cpu().numpy()
+        Returns:
+            (N, C), from 0 to 1.
+        """
+        scores = np.zeros((len(masks), len(COCO.classes)))
+        detections = self.networks.detector(photo, min_score=0)
+        fits = box_ious(boxes, detections.boxes) ** 2 * detections.scores
+        np.maximum.at(scores.T, detections.labels, fits.T)
+
+        stuff_probs = self.stuff_head.probabilities(patches)[..., :-1]
+        for node, mask in enumerate(masks):
+            scores[node, len(COCO.things) :] = mask_mean(stuff_probs, mask)
+        return scores
 
 
 def panoptic_graph(
-    things: Things, probs: np.ndarray, photo: np.ndarray, size: tuple[int, int]
+    vocabulary: Vocabulary, things: Things, stuff_probs: np.ndarray, sample: Record
 ) -> SceneGraph:
     """The things, and the stuff between them, as the nodes of a graph.
 
     Args:
-        things: at the size of `photo`.
-        probs: (rows, columns, 54) from the stuff head.
-        photo: (H, W, 3) uint8 RGB.
-        size: the height and width of the graph's masks.
+        vocabulary: the classes of `things` and of `stuff_probs`.
+        things: at the working size.
+        stuff_probs: (rows, columns, S + 1). The last is for a thing, or for no class.
+        sample: what `prepare_photo` gave.
+
+    Returns:
+        A graph with no edges, whose masks have the photo's original size.
     """
-    count = len(things.labels)
-    segments, stuff, stuff_scores = merge.add_stuff(things.segments, count, probs, photo)
-    labels = np.concatenate([things.labels, len(COCO.things) + stuff])
+    segments, stuff_labels, stuff_scores = add_stuff(
+        things.segments, len(things.labels), stuff_probs, sample["photo"]
+    )
+    labels = np.concatenate([things.labels, len(vocabulary.things) + stuff_labels])
     scores = np.concatenate([things.scores, stuff_scores])
-    present = np.flatnonzero(np.bincount(segments.ravel(), minlength=len(labels) + 1)[1:])
-    masks = IdMap(segments, present + 1).run_lengths().enlarged(size)
-    return SceneGraph(COCO, labels[present], masks, np.zeros(0), scores[present])
+    areas = np.bincount(segments.ravel(), minlength=len(labels) + 1)[1:]
+    visible = np.flatnonzero(areas)
+    masks = IdMap(segments, visible + 1).run_lengths().enlarged((sample["height"], sample["width"]))
+    return SceneGraph(vocabulary, labels[visible], masks, np.zeros(0), scores[visible])

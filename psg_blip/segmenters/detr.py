@@ -30,7 +30,13 @@ class Detections(NamedTuple):
 
 
 class ThingDetector:
-    """Args: the folder of facebook/detr-resnet-50, and the device and precision to run it in."""
+    """The frozen DETR, which finds COCO's 80 classes of things.
+
+    Args:
+        folder: holds facebook/detr-resnet-50.
+        device: where it runs.
+        dtype: the precision that its backbone and transformer run in.
+    """
 
     def __init__(self, folder: Path, device: torch.device, dtype: torch.dtype) -> None:
         from transformers import DetrForObjectDetection
@@ -51,7 +57,8 @@ class ThingDetector:
 
         probs = self.class_head(queries).softmax(-1)[:, COCO_THING_IDS].cpu()
         scores, labels = probs.max(-1)
-        boxes = box_convert(self.box_head(queries).sigmoid().cpu(), "cxcywh", "xyxy").clamp(0, 1)
+        centred_boxes = self.box_head(queries).sigmoid().cpu()
+        boxes = box_convert(centred_boxes, "cxcywh", "xyxy").clamp(0, 1)
         kept = nms(boxes, scores, DUPLICATE_IOU)
         kept = kept[scores[kept] >= min_score]
         return Detections(boxes[kept].numpy(), labels[kept].numpy(), scores[kept].numpy())

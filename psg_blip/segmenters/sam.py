@@ -5,6 +5,7 @@ from pathlib import Path
 import cv2
 import numpy as np
 import torch
+from torch import Tensor
 
 from psg_blip.layers.frozen import Rowwise, freeze
 from psg_blip.modeling.pretrained.loading import load_pretrained, network_input
@@ -12,12 +13,18 @@ from psg_blip.utils.downloads import HubModel
 
 SAM = HubModel("facebook/sam2.1-hiera-tiny", "de431c4043854a71d8101e17995dfe596bf101a5")
 SIDE = 768  # SAM was trained at 1024, which takes twice as long for about the same masks
-BOXES_AT_ONCE = 4
+BOXES_PER_BATCH = 4
 SMOOTHING = 0.7  # in pixels of the logits
 
 
 class BoxSegmenter:
-    """Args: the folder of facebook/sam2.1-hiera-tiny, and the device and precision to run it in."""
+    """The frozen SAM 2.1, prompted with boxes.
+
+    Args:
+        folder: holds facebook/sam2.1-hiera-tiny.
+        device: where it runs.
+        dtype: the precision that it runs in.
+    """
 
     def __init__(self, folder: Path, device: torch.device, dtype: torch.dtype) -> None:
         from transformers import Sam2Model
@@ -35,7 +42,6 @@ class BoxSegmenter:
         del model.prompt_encoder
         self.model = freeze(model, device, dtype)
 
-    @torch.inference_mode()
     def __call__(self, photo: np.ndarray, boxes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The mask of the object in each box.
 
@@ -49,26 +55,35 @@ class BoxSegmenter:
         """
         if not len(boxes):
             return np.zeros((0, SIDE // 4, SIDE // 4), np.float32), np.zeros(0, np.float32)
-        image = network_input(photo, (SIDE, SIDE), like=self.positions)
-        *fine_features, features = self.model.get_image_embeddings(image)
+        return self.decode(self.encode(photo), boxes)
 
-        prompts = torch.as_tensor(SIDE * boxes, dtype=torch.float32, device=image.device)
+    @torch.inference_mode()
+    def encode(self, photo: np.ndarray) -> list[Tensor]:
+        """The slow half: an (H, W, 3) uint8 RGB photo's feature maps, at strides 4, 8 and 16."""
+        image = network_input(photo, (SIDE, SIDE), like=self.positions)
+        return list(self.model.get_image_embeddings(image))
+
+    @torch.inference_mode()
+    def decode(self, embedding: list[Tensor], boxes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The fast half. It takes what `encode` gave and at least one box, as `__call__` does."""
+        *fine_features, features = (level.to(self.positions) for level in embedding)
+        prompts = torch.as_tensor(SIDE * boxes, dtype=torch.float32, device=features.device)
         masks = []
         ious = []
-        for some_boxes in prompts.split(BOXES_AT_ONCE):
+        for some_boxes in prompts.split(BOXES_PER_BATCH):
             sparse, dense = self.prompt_encoder(None, None, some_boxes[None], None)
             logits, iou, *_ = self.model.mask_decoder(
                 image_embeddings=features,
                 image_positional_embeddings=self.positions,
-                sparse_prompt_embeddings=sparse.to(image.dtype),
-                dense_prompt_embeddings=dense.to(image.dtype),
+                sparse_prompt_embeddings=sparse.to(features.dtype),
+                dense_prompt_embeddings=dense.to(features.dtype),
                 multimask_output=False,
                 high_resolution_features=fine_features,
             )
             masks.append(logits[0, :, 0])
             ious.append(iou[0, :, 0])
-        smooth = np.array(list(map(_smoothed, torch.cat(masks).float().cpu().numpy())))
-        return smooth, torch.cat(ious).float().cpu().numpy()
+        smoothed = [_smoothed(logits) for logits in torch.cat(masks).float().cpu().numpy()]
+        return np.array(smoothed), torch.cat(ious).float().cpu().numpy()
 
 
 def _smoothed(logits: np.ndarray) -> np.ndarray:

@@ -3,15 +3,16 @@
 from pathlib import Path
 from typing import Self
 
+import numpy as np
+import torch
 from safetensors import SafetensorError
 from safetensors.torch import load_file
 from torch import Tensor, nn
 
 from psg_blip.data.coco import COCO
+from psg_blip.modeling.pretrained.dinov2 import FEATURE_DIM
 from psg_blip.utils.errors import PsgError
 from psg_blip.utils.weight_files import load_exactly
-
-from .dinov2 import FEATURE_DIM
 
 FILE_NAME = "stuff_head.safetensors"
 HIDDEN_DIM = 384
@@ -21,6 +22,8 @@ NOT_STUFF = len(COCO.stuff)  # the last output: a thing, or something that COCO 
 
 
 class StuffHead(nn.Module):
+    """An MLP on one patch's features. Its outputs are COCO's 53 stuff classes and NOT_STUFF."""
+
     def __init__(self) -> None:
         super().__init__()
         self.layers = nn.Sequential(
@@ -32,6 +35,7 @@ class StuffHead(nn.Module):
 
     @classmethod
     def load(cls, path: Path) -> Self:
+        """The head in a safetensors file, ready for inference."""
         try:
             state = load_file(path)
         except (OSError, SafetensorError) as error:
@@ -43,3 +47,8 @@ class StuffHead(nn.Module):
     def forward(self, features: Tensor) -> Tensor:
         """From (…, FEATURE_DIM) features to (…, 54) logits."""
         return self.layers(FEATURE_SCALE * features.float())
+
+    @torch.no_grad()
+    def probabilities(self, features: Tensor) -> np.ndarray:
+        """From (rows, columns, FEATURE_DIM) features to (rows, columns, 54) probabilities."""
+        return self(features).softmax(-1).cpu().numpy()

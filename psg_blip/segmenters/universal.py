@@ -3,6 +3,7 @@
 Q: queries   C: classes
 """
 
+import math
 from pathlib import Path
 from typing import Any
 
@@ -73,7 +74,7 @@ class TransformersSegmenter(PhotoSegmenter):
         return inputs["pixel_values"]
 
     def _content_size(self, photo: np.ndarray) -> tuple[int, ...]:
-        """The input's size less its padding, which is the part that no photo changes."""
+        """The input's size without its padding, which is the part that no photo changes."""
         black = self._processed(np.zeros_like(photo))
         white = self._processed(np.full_like(photo, 255))
         is_content = (black != white)[0, 0]
@@ -84,7 +85,7 @@ class TransformersSegmenter(PhotoSegmenter):
         if side := getattr(self.model.config, "image_size", None):
             return side, side
         height, width = fitted_size(photo.shape, SHORT_SIDE, MAX_LONG_SIDE)
-        return height + -height % SIZE_DIVISOR, width + -width % SIZE_DIVISOR
+        return _rounded_up(height), _rounded_up(width)
 
     @torch.no_grad()
     def segment(self, sample: Record) -> SceneGraph:
@@ -98,12 +99,13 @@ class TransformersSegmenter(PhotoSegmenter):
             mask_logits = outputs.masks_queries_logits[0]  # (Q, h, w)
 
         probs = class_logits.float().softmax(-1).cpu().numpy()
-        kept = np.flatnonzero((probs.argmax(1) < len(self.classes)) & (probs.max(1) > MIN_SCORE))
+        is_object = probs.argmax(1) < len(self.classes)
+        kept = np.flatnonzero(is_object & (probs.max(1) > MIN_SCORE))
         labels = self.classes[probs[kept].argmax(1)]
         scores = probs[kept].max(1)
 
         # Our post-processing takes logits at a stride of 4, which EoMT's are not.
-        size = [-(-side // STRIDE) for side in image.shape[2:]]
+        size = [math.ceil(side / STRIDE) for side in image.shape[2:]]
         logits = F.interpolate(mask_logits[kept, None].float(), size, mode="bilinear")[:, 0]
         frame = Frame(sample["content_size"], (sample["height"], sample["width"]))
         things = len(self.vocabulary.things)
@@ -111,6 +113,10 @@ class TransformersSegmenter(PhotoSegmenter):
             frame.unpadded(logits), labels, scores, things, OVERLAP_THRESHOLD, frame
         )
         return SceneGraph(self.vocabulary, labels[best], masks, np.zeros(0), scores[best])
+
+
+def _rounded_up(side: int) -> int:
+    return math.ceil(side / SIZE_DIVISOR) * SIZE_DIVISOR
 
 
 def _load_processor(source: str) -> Any:

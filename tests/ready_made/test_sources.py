@@ -4,12 +4,14 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import torch
 
 from psg_blip import Predictor
 from psg_blip.formats.box_graph import BoxGraph
-from psg_blip.ready_made import sources
+from psg_blip.ready_made import public_data
 from psg_blip.ready_made.matching import sayable_triplets, triplet_recall
 from psg_blip.ready_made.rebuild import rebuild
+from psg_blip.ready_made.scenes import translate
 from psg_blip.ready_made.translation import CLASS_IDS, OPENPSG
 from psg_blip.structures import SceneGraph
 from psg_blip.structures.masks import IdMap
@@ -32,7 +34,7 @@ STREET = BoxGraph(
 
 
 def test_translation_turns_relations_round_joins_stuff_and_drops_the_rest():
-    scene = sources.translate(STREET, "vrd", np.random.default_rng(0))
+    scene = translate(STREET, "vrd", np.random.default_rng(0))
     names = [OPENPSG.classes[label].split("-")[0] for label in scene.labels]
     assert names == ["person", "horse", "tree", "sky"]
     assert scene.boxes[2].tolist() == [0, 20, 100, 60]
@@ -69,7 +71,7 @@ def test_no_test_photo_or_its_labels_is_trained_on(shared):
     trained_on = {
         Path(graph.photo).stem.split("_")[0]
         for file in ("psg.json", "graphs.json")
-        for graph in sources.vrd_training_graphs(data, file)
+        for graph in public_data.vrd_training_graphs(data, file)
     }
     vrd = json.loads((data / "vrd/psg/psg.json").read_text())
     tested = {
@@ -79,7 +81,7 @@ def test_no_test_photo_or_its_labels_is_trained_on(shared):
     }
     assert len(trained_on) > 4000 and len(tested) == 200 and trained_on.isdisjoint(tested)
 
-    vcoco = sources.read_action_graphs(data / "boxes")["vcoco"]
+    vcoco = public_data.read_action_graphs(data / "boxes")["vcoco"]
     with (data / "coco200/photo_licences.tsv").open() as file:
         rows = [" ".join(row) for row in csv.reader(file, delimiter="\t")]
     validation = "\n".join(row for row in rows if "val2017" in row)
@@ -89,12 +91,11 @@ def test_no_test_photo_or_its_labels_is_trained_on(shared):
 
 @pytest.mark.soak
 def test_a_rebuild_from_a_few_photos_gives_weights_that_load(shared, tmp_path, monkeypatch):
-    from psg_blip.ready_made import rebuild as module
-
-    graphs, records = sources.vrd_training_graphs, module._coco_training_records
-    monkeypatch.setattr(sources, "vrd_training_graphs", lambda *where: graphs(*where)[:4])
-    monkeypatch.setattr(module, "_coco_training_records", lambda data: records(data)[:4])
-    device = module.torch.device("cpu")
+    graphs = public_data.vrd_training_graphs
+    records = public_data.coco_training_records
+    monkeypatch.setattr(public_data, "vrd_training_graphs", lambda *where: graphs(*where)[:4])
+    monkeypatch.setattr(public_data, "coco_training_records", lambda data: records(data)[:4])
+    device = torch.device("cpu")
     weights = rebuild(shared / "data", tmp_path / "out", device, ["SOLVER.MAX_ITER", "20"])
 
     predictor = Predictor(weights / "relations", "cpu", threshold=0)

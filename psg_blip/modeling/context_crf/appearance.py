@@ -21,7 +21,11 @@ MAX_CACHED_PHOTOS = 2000
 
 
 class ResNet18:
-    """timm's ResNet-18, with the methods of `Siglip`. A cell joins res4 and res5."""
+    """timm's ResNet-18, with the methods of `Siglip`. A cell's features are res4's and res5's.
+
+    Args:
+        device: where it runs.
+    """
 
     def __init__(self, device: torch.device) -> None:
         import timm
@@ -35,7 +39,8 @@ class ResNet18:
     @torch.no_grad()
     def patches(self, photo: np.ndarray) -> Tensor:
         """From (H, W, 3) uint8 RGB to (T, F)."""
-        levels = self.model(network_input(photo, (SIDE, SIDE), next(self.model.parameters())))
+        image = network_input(photo, (SIDE, SIDE), like=next(self.model.parameters()))
+        levels = self.model(image)
         cells = [F.normalize(F.interpolate(level, GRID), dim=1) for level in levels]
         return torch.cat(cells, 1)[0].flatten(1).T
 
@@ -48,7 +53,12 @@ ENCODERS: dict[str, type[ResNet18 | Siglip]] = {"resnet18": ResNet18, "siglip": 
 
 
 class Appearance:
-    """Runs the encoder once for each training photo, as long as there is room for the results."""
+    """Runs a frozen encoder, and keeps its results for up to MAX_CACHED_PHOTOS training photos.
+
+    Args:
+        name: a key of ENCODERS.
+        device: where it runs.
+    """
 
     def __init__(self, name: str, device: torch.device) -> None:
         self.encoder = ENCODERS[name](device)
@@ -61,8 +71,9 @@ class Appearance:
         pairs = []
         for sample in batch:
             features = self._of_sample(sample)
-            nodes.append(features[: len(sample["labels"])])
-            pairs.append(features[len(sample["labels"]) :])
+            num_nodes = len(sample["labels"])
+            nodes.append(features[:num_nodes])
+            pairs.append(features[num_nodes:])
         return torch.cat(nodes), torch.cat(pairs)
 
     def _of_sample(self, sample: Record) -> Tensor:
@@ -100,5 +111,7 @@ def box_coverage(boxes: np.ndarray) -> np.ndarray:
     cells = np.arange(GRID)[:, None]
     low = GRID * boxes[:, None, :2]
     high = GRID * boxes[:, None, 2:]
-    along = (np.minimum(high, cells + 1) - np.maximum(low, cells)).clip(0)  # (N, GRID, x and y)
-    return (along[:, :, None, 1] * along[:, None, :, 0]).reshape(len(boxes), GRID**2)
+    overlaps = (np.minimum(high, cells + 1) - np.maximum(low, cells)).clip(0)  # (N, GRID, 2)
+    row_overlaps = overlaps[:, :, None, 1]
+    column_overlaps = overlaps[:, None, :, 0]
+    return (row_overlaps * column_overlaps).reshape(len(boxes), GRID**2)

@@ -18,7 +18,13 @@ def _mlp(inputs: int, hidden: int, outputs: int) -> nn.Sequential:
 
 
 class TripletFactors(nn.Module):
-    """The product of a subject's, an object's and their pair's factors."""
+    """The product of a subject's, an object's and their pair's factors.
+
+    Args:
+        dim: D.
+        rank: K.
+        dropout: of the subject's and the object's factors, in training.
+    """
 
     def __init__(self, dim: int, rank: int, dropout: float) -> None:
         super().__init__()
@@ -37,7 +43,11 @@ class TripletFactors(nn.Module):
 
 
 class ContextRound(nn.Module):
-    """Each node hears from the pairs that it is in, so a hat on one head is not put on another."""
+    """One round of message passing, from each pair to its two nodes.
+
+    It lets pairs compete, so that a hat on one head is not also put on another. It takes the
+    arguments of `TripletFactors`.
+    """
 
     def __init__(self, dim: int, rank: int, dropout: float) -> None:
         super().__init__()
@@ -63,7 +73,7 @@ class ContextEnergy(nn.Module):
         appearance_dim: F, or 0 for a model that reads no pixels.
         dim: D.
         rank: K.
-        rounds: how many times the nodes hear from their pairs.
+        rounds: the number of rounds of message passing.
         dropout: in training, of the word vectors, the factors and the updates.
     """
 
@@ -83,7 +93,8 @@ class ContextEnergy(nn.Module):
     def forward(
         self, graphs: PackedGraphs, words: Tensor, appearance: tuple[Tensor, Tensor] | None = None
     ) -> Tensor:
-        """
+        """Compute the features of every ordered pair.
+
         Args:
             graphs: the batch.
             words: (N, word_dim) the vector of each node's label.
@@ -95,8 +106,9 @@ class ContextEnergy(nn.Module):
         states = self.word_proj(WORD_SCALE * words) + self.box_proj(graphs.box_features)
         pair_factors = 1 + self.geometry_factor(graphs.geometry)
         if appearance is not None:
-            states = states + self.node_appearance(appearance[0])
-            pair_factors = pair_factors * (1 + self.pair_appearance(appearance[1]))
+            node_features, pair_features = appearance
+            states = states + self.node_appearance(node_features)
+            pair_factors = pair_factors * (1 + self.pair_appearance(pair_features))
         for context_round in self.rounds:
             states = context_round(states, pair_factors, graphs)
         return self.factors(states, pair_factors, graphs)

@@ -26,6 +26,8 @@ def ordered_pairs(nodes: int) -> np.ndarray:
 
 @dataclass
 class PackedGraphs:
+    """The nodes and the ordered pairs of all the images of a batch."""
+
     labels: Tensor  # (N,)
     box_features: Tensor  # (N, BOX_FEATURES)
     subjects: Tensor  # (E,) index into the nodes

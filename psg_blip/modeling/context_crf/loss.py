@@ -25,11 +25,13 @@ class PartialLabelLoss(CrossEntropyLoss):
         return F.binary_cross_entropy_with_logits(logits, targets, weights, reduction="sum")
 
     def probabilities(self, logits: Tensor) -> Tensor:
-        """(E, P), with logit adjustment if it is set. A predicate that training lacks gets 0.
+        """From (E, P) logits to probabilities, with logit adjustment if it is set.
 
+        A predicate that training never showed gets 0.
         A hit is worth 1 to recall, and (the mean count / its predicate's count) to mean recall.
         The odds are multiplied by a mix of the two, in which the latter has the share τ.
         """
         rarity = self.counts.float().mean() / self.counts.clamp(min=1)
-        worth = 1 - self.adjustment + self.adjustment * rarity
-        return (logits + (TRUE_PER_LISTED * worth).log()).sigmoid() * (self.counts > 0)
+        hit_value = 1 - self.adjustment + self.adjustment * rarity
+        probs = (logits + (TRUE_PER_LISTED * hit_value).log()).sigmoid()
+        return probs * (self.counts > 0)

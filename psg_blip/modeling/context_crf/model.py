@@ -158,19 +158,24 @@ class ContextCRF(BaseModel):
 
     def predicate_logits(self, features: Tensor) -> Tensor:
         """From (M, E, K) to (M, E, P)."""
-        return torch.stack([head(x) for head, x in zip(self.heads, features, strict=True)])
+        members = zip(self.heads, features, strict=True)
+        return torch.stack([head(member_features) for head, member_features in members])
+
+    def summed_loss(self, logits: Tensor, batch: list[Record]) -> Tensor:
+        """The loss of (…, E, P) logits against the relations that the batch's samples list."""
+        is_listed = np.concatenate([sample["is_listed"] for sample in batch])
+        is_known = np.concatenate([sample["is_known"] for sample in batch])
+        return self.loss(
+            logits, to_device(is_listed, self.device), to_device(is_known, self.device)
+        )
 
     def losses(self, batch: list[Record], counts: StepCounts) -> dict[str, Tensor]:
-        labels = np.concatenate([sample["is_listed"] for sample in batch])
-        is_known = np.concatenate([sample["is_known"] for sample in batch])
         devices = [self.device] if self.device.type == "cuda" else []
         with torch.autocast(self.device.type, enabled=False), torch.random.fork_rng(devices):
             torch.manual_seed(batch[0]["seed"])  # so that a resumed run repeats the dropout
             features = self.pair_features(batch)
             logits = self.predicate_logits(features)
-            loss = self.loss(
-                logits, to_device(labels, self.device), to_device(is_known, self.device)
-            )
+            loss = self.summed_loss(logits, batch)
             losses = {"loss_edges": loss / (len(logits) * counts.related)}
             if self.text_guidance is not None:
                 pairs, sentences = _sentences(batch)
@@ -182,6 +187,7 @@ class ContextCRF(BaseModel):
         return [{"graph": self._relate(sample)} for sample in batch]
 
     def _relate(self, sample: Record) -> SceneGraph:
+        """Give each ordered pair of the sample's masks its best predicate, and rank the pairs."""
         if "masks" not in sample or sample.get("labels") is None:
             raise PsgError("this model must be given masks and their labels")
         masks = sample["masks"].run_lengths()
@@ -207,7 +213,10 @@ class ContextCRF(BaseModel):
 
 
 def _raised_if_sparse(scores: Tensor) -> Tensor:
-    """(E,) in the same order. Training has few close-ups, so the model underrates their pairs."""
+    """Raise the (E,) scores of a photo whose pairs all score low, and keep their order.
+
+    Training has few close-ups, so the model underrates their pairs.
+    """
     factor = (USUAL_RELATIONS / scores.sum()).clamp(1, MAX_RAISE)
     return factor * scores / (1 + (factor - 1) * scores)
 
@@ -216,14 +225,14 @@ def _sentences(batch: list[Record]) -> tuple[list[int], list[str]]:
     """The listed triplets of the samples that have a photo: each one's pair, and its words."""
     pairs = []
     sentences = []
-    start = 0
+    first_pair = 0
     for sample in batch:
-        graph = sample["graph"]
-        names = graph.class_names()
-        for pair, predicate in np.argwhere(sample["is_listed"]) if "image" in sample else ():
-            subject, object_ = ordered_pairs(len(names))[pair]
-            words = names[subject], graph.vocabulary.predicates[predicate], names[object_]
-            pairs.append(start + pair)
-            sentences.append(" ".join(words))
-        start += len(sample["is_listed"])
+        if "image" in sample:
+            names = sample["graph"].class_names()
+            predicates = sample["graph"].vocabulary.predicates
+            for pair, predicate in np.argwhere(sample["is_listed"]):
+                subject, object_ = ordered_pairs(len(names))[pair]
+                pairs.append(first_pair + pair)
+                sentences.append(f"{names[subject]} {predicates[predicate]} {names[object_]}")
+        first_pair += len(sample["is_listed"])
     return pairs, sentences

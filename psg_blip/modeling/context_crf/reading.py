@@ -31,7 +31,14 @@ MAX_GAP = 1.0  # between two segments that are beside each other, in sides of th
 
 
 def for_reading(graph: SceneGraph) -> SceneGraph:
-    """The graph less each edge that repeats a better one, or that its segments do not bear out."""
+    """Drop each edge that repeats a better one, or that its segments contradict.
+
+    Args:
+        graph: with its best edges first.
+
+    Returns:
+        The same nodes, with the remaining edges in the same order.
+    """
     if not len(graph.edges):
         return graph
     is_thing = graph.labels < len(graph.vocabulary.things)
@@ -61,7 +68,8 @@ def _limits(graph: SceneGraph, subject: int, object_: int, name: str) -> dict[tu
         limits["is held", object_] = 1
         limits[name, subject, "one of class", graph.labels[object_]] = 1
     if name in LAYOUT:
-        limits[name, subject] = limits[name, object_] = MAX_LAYOUT_EDGES
+        limits[name, subject] = MAX_LAYOUT_EDGES
+        limits[name, object_] = MAX_LAYOUT_EDGES
         limits[name, "between classes", *sorted(graph.labels[[subject, object_]])] = 1
     return limits
 
@@ -71,7 +79,7 @@ class _Masks:
 
     def __init__(self, graph: SceneGraph) -> None:
         masks = graph.masks.run_lengths()
-        self.owners = masks.paint(fitted_size(masks.size, MAP_SIDE, MAP_SIDE))
+        self.id_map = masks.paint(fitted_size(masks.size, MAP_SIDE, MAP_SIDE))
         self.boxes = masks.boxes()
         self.kernel = np.ones((2 * CONTACT_RADIUS + 1,) * 2, np.uint8)
 
@@ -81,8 +89,8 @@ class _Masks:
             return not _are_far_apart(self.boxes[subject], self.boxes[object_])
         if name not in CONTACT:
             return True
-        mask = self.owners == subject + 1
-        other = self.owners == object_ + 1
+        mask = self.id_map == subject + 1
+        other = self.id_map == object_ + 1
         if not mask.any():
             return False
         if name == "in":
@@ -95,16 +103,17 @@ class _Masks:
         return cv2.dilate(mask.view(np.uint8), self.kernel).view(bool)
 
     def _reach_of_base(self, mask: np.ndarray) -> np.ndarray:
-        """What the mask's lowest part touches. Void may lie between, as a saucer does under a cup."""
+        """What the mask's lowest part touches, also across void, such as a cup's saucer."""
         rows = np.flatnonzero(mask.any(1))
         base = mask.copy()
         base[: round(rows[-1] - BASE_SHARE * (rows[-1] - rows[0]))] = False
         near = self._grown(base)
-        _, parts = cv2.connectedComponents((near | (self.owners == 0)).view(np.uint8))
-        return self._grown(np.isin(parts, parts[near]))
+        _, components = cv2.connectedComponents((near | (self.id_map == 0)).view(np.uint8))
+        return self._grown(np.isin(components, components[near]))
 
 
 def _are_far_apart(first: np.ndarray, second: np.ndarray) -> bool:
     """Each is an XYXY box."""
     gap = np.maximum(first[:2] - second[2:], second[:2] - first[2:]).max()
-    return gap > MAX_GAP * min((box[2:] - box[:2]).max() for box in (first, second))
+    long_sides = [(box[2:] - box[:2]).max() for box in (first, second)]
+    return gap > MAX_GAP * min(long_sides)

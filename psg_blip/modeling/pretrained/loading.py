@@ -17,7 +17,16 @@ IMAGENET_STD = (58.395, 57.12, 57.375)
 
 
 def load_pretrained(model_class: Any, folder: Path | str, **options: Any) -> Any:
-    """A transformers model in fp32. It runs no code of the folder's, and no tensor is missing."""
+    """Load a transformers model in fp32. No code in the folder is run.
+
+    Args:
+        model_class: has transformers' `from_pretrained`.
+        folder: the model's folder, or its name on the hub.
+        options: passed on to `from_pretrained`.
+
+    Returns:
+        The model. A folder that lacks any of its tensors is refused.
+    """
     try:
         with quiet_transformers(), torch.random.fork_rng(devices=[]):
             model, report = model_class.from_pretrained(

@@ -27,11 +27,15 @@ GRID = 14  # patches along a side
 EMBEDDING_DIM = 768
 TEXT_LENGTH = 64
 PAD_TOKEN = 1
-TEXTS_AT_ONCE = 32
+TEXTS_PER_BATCH = 32
 
 
 class Siglip:
-    """It is not an nn.Module, so that no checkpoint or optimiser takes its weights."""
+    """The frozen SigLIP. It is not an nn.Module, so no checkpoint or optimiser takes its weights.
+
+    Args:
+        device: where it runs, in bf16 if the device has it.
+    """
 
     def __init__(self, device: torch.device) -> None:
         from transformers import SiglipModel
@@ -44,6 +48,7 @@ class Siglip:
 
     @cached_property
     def tokenizer(self) -> Any:
+        """Pads and cuts each text to TEXT_LENGTH tokens, as in SigLIP's training."""
         from tokenizers import Tokenizer
 
         tokenizer = Tokenizer.from_file(str(self.folder / "tokenizer.json"))
@@ -53,9 +58,9 @@ class Siglip:
 
     @torch.no_grad()
     def embed_texts(self, texts: Sequence[str]) -> Tensor:
-        """(len(texts), D), each of length 1."""
+        """The (len(texts), D) embeddings, each of length 1."""
         ids = [encoding.ids for encoding in self.tokenizer.encode_batch(list(texts))]
-        batches = torch.tensor(ids, device=self.model.device).split(TEXTS_AT_ONCE)
+        batches = torch.tensor(ids, device=self.model.device).split(TEXTS_PER_BATCH)
         embeddings = [self.model.text_model(batch).pooler_output for batch in batches]
         return F.normalize(torch.cat(embeddings).float(), dim=-1)
 
@@ -77,7 +82,8 @@ class Siglip:
         Returns:
             (M, D), each of length 1.
         """
-        head, patches = self.pooling, patches.float()
+        head = self.pooling
+        patches = patches.float()
         probes = head.probe[0].expand(len(coverage), -1)
         bias = coverage.clamp(min=1e-12).log()
         pooled = head.attention(probes, patches, patches, attn_mask=bias, need_weights=False)[0]

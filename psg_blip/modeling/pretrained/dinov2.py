@@ -1,4 +1,4 @@
-"""DINOv2 (Oquab et al., 2023) gives the features that the stuff head reads."""
+"""DINOv2 (Oquab et al., 2023) gives the features from which patches are classified."""
 
 import math
 from pathlib import Path
@@ -8,8 +8,9 @@ import torch
 from torch import Tensor
 
 from psg_blip.layers.frozen import freeze
-from psg_blip.modeling.pretrained.loading import load_pretrained, network_input
 from psg_blip.utils.downloads import HubModel
+
+from .loading import load_pretrained, network_input
 
 DINOV2 = HubModel("facebook/dinov2-small", "ed25f3a31f01632728cabb09d1542f84ab7b0056")
 PATCH_SIDE = 14
@@ -27,7 +28,13 @@ def patch_grid(height: int, width: int) -> tuple[int, int]:
 
 
 class PatchEncoder:
-    """Args: the folder of facebook/dinov2-small, and the device and precision to run it in."""
+    """The frozen DINOv2, which gives a feature vector for each patch of a photo.
+
+    Args:
+        folder: holds facebook/dinov2-small.
+        device: where it runs.
+        dtype: the precision that it runs in.
+    """
 
     def __init__(self, folder: Path, device: torch.device, dtype: torch.dtype) -> None:
         from transformers import Dinov2Model

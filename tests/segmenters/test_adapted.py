@@ -1,0 +1,68 @@
+"""How the segmenter's classes become a dataset's, on a scene that is worked out on paper."""
+
+from types import SimpleNamespace
+
+import numpy as np
+import torch
+
+from psg_blip.data.coco import COCO
+from psg_blip.modeling.context_crf.patch_classifier import PatchClassifier, coco_namesakes
+from psg_blip.modeling.pretrained.dinov2 import FEATURE_DIM
+from psg_blip.segmenters.adapted import AdaptedSegmenter
+from psg_blip.segmenters.networks import PhotoFeatures, Things
+from psg_blip.structures import Vocabulary
+
+LAB = Vocabulary(("Person", "worker", "car", "mouse"), ("sky", "field", "floor"), ("on",))
+
+
+def test_a_class_is_cocos_if_it_has_its_name_and_kind():
+    words = Vocabulary(("Traffic_Light", "tree", "cat", "Cat"), ("sky", "wall brick"), ())
+    names = [COCO.classes[label] if label >= 0 else None for label in coco_namesakes(words)]
+    assert names == ["traffic light", None, "cat", None, "sky-other-merged", "wall-brick"]
+
+
+def segment(found_things, found_stuff, shown, relearn=()):
+    """The names of the segments of a photo that is a row of bands, each of four patches.
+
+    DETR finds the first bands as `found_things`, and the stuff head sees the others as
+    `found_stuff`. The patch classifier sees all the bands as `shown`, where None is background.
+    """
+    bands = np.repeat(np.arange(len(shown)), 4)
+    things = Things(
+        segments=np.tile(np.repeat((bands + 1) * (bands < len(found_things)), 8), (32, 1)),
+        labels=np.array([COCO.classes.index(name) for name in found_things], int),
+        scores=np.ones(len(found_things)),
+    )
+    things = things._replace(segments=things.segments.astype(np.uint8))
+    outputs = np.array([53] * len(found_things) + [COCO.stuff.index(name) for name in found_stuff])
+    stuff_probs = np.tile(np.eye(54, dtype=np.float32)[outputs[bands]], (4, 1, 1))
+    head = SimpleNamespace(probabilities=lambda patches: stuff_probs.copy())
+
+    classifier = PatchClassifier(LAB)
+    classifier.mark_as_new(relearn)
+    classifier.bias.zero_()
+    classifier.weight.copy_(20 * torch.eye(8, FEATURE_DIM))
+    labels = np.array([[*LAB.classes, None].index(name) for name in shown])
+    patches = torch.eye(8, FEATURE_DIM)[labels[bands]].expand(4, -1, -1)
+
+    photo = np.zeros((*things.segments.shape, 3), np.uint8)
+    sample = {"photo": photo, "height": photo.shape[0], "width": photo.shape[1]}
+    segmenter = AdaptedSegmenter(None, head, classifier)
+    return segmenter.segment_features(sample, PhotoFeatures(things, patches, [])).class_names()
+
+
+def test_a_thing_takes_a_new_name_or_keeps_its_own_and_goes_if_it_has_neither():
+    found = ["person", "person", "person", "truck", "dog"]
+    shown = ["worker", None, "car", "car", None]
+    assert segment(found, [], shown) == ["worker", "Person", "Person", "car"]
+
+
+def test_stuff_is_kept_or_renamed_or_dropped():
+    found = ["sky-other-merged", "grass-merged", "floor-wood", "sea"]
+    assert segment([], found, [None, "field", "floor", None]) == ["sky", "field", "floor"]
+
+
+def test_the_segmenter_is_not_asked_about_a_class_that_is_learnt_again():
+    scene = ["mouse"], ["sky-other-merged"], [None, None]
+    assert segment(*scene) == ["mouse", "sky"]
+    assert segment(*scene, relearn=["mouse", "sky"]) == []
