@@ -1,4 +1,4 @@
-"""The Scene Graph Transformer's expansion stage through Completer, with random weights and made-up graphs."""
+"""`Completer`, with random weights and made-up graphs."""
 
 from collections.abc import Callable
 
@@ -13,7 +13,7 @@ from .models import config, random_checkpoint
 
 
 class Completing:
-    """All that `psg-blip complete` asks of a graph: five relations, an object, and each edge's probability."""
+    """What `psg-blip complete` asks: five relations, an object, and each edge's probability."""
 
     precision = "fp32"
 
@@ -22,7 +22,9 @@ class Completing:
             self.completer = Completer(path, device)
 
     def prepare(self, size: tuple[int, int]) -> Callable[[], object]:
-        (nodes, edges), words, rng = size, workload.VOCABULARY, np.random.default_rng(0)
+        nodes, edges = size
+        words = workload.VOCABULARY
+        rng = np.random.default_rng(0)
         pairs = rng.permutation(np.argwhere(~np.eye(nodes, dtype=bool)))[:edges]
         rows = np.column_stack([pairs, rng.integers(len(words.predicates), size=edges)])
         graph = SceneGraph(

@@ -26,12 +26,16 @@ class Plain:
 
 
 def repeat_dataset(root: Path, folder: Path, count: int, predictions: Path | None = None) -> Path:
-    """A dataset of `count` records, repeating those of `root`. Given predictions, all are test images, and have one."""
+    """A dataset of `count` records, made by repeating those of `root`.
+
+    Given predictions, all the records are test images, and each has a prediction.
+    """
     file = json.loads((root / "psg/psg.json").read_bytes())
     records = {str(record["image_id"]): record for record in file["data"] if record["relations"]}
     (folder / "psg").mkdir(parents=True)
     (folder / "coco").symlink_to((root / "coco").absolute())
-    file["test_image_ids"], sources = [], list(records.values())
+    file["test_image_ids"] = []
+    sources = list(records.values())
     if predictions:
         lines = [
             line
@@ -41,10 +45,8 @@ def repeat_dataset(root: Path, folder: Path, count: int, predictions: Path | Non
         with (folder / "graphs.jsonl").open("w") as output:
             for index, line in enumerate(islice(cycle(lines), count)):
                 print(json.dumps(line | {"image_id": str(index)}), file=output)
-        file["test_image_ids"], sources = (
-            list(map(str, range(count))),
-            [records[line["image_id"]] for line in lines],
-        )
+        file["test_image_ids"] = list(map(str, range(count)))
+        sources = [records[line["image_id"]] for line in lines]
     file["data"] = [
         record | {"image_id": str(index)}
         for index, record in enumerate(islice(cycle(sources), count))
@@ -73,10 +75,8 @@ class Loading(Plain):
 
     def __init__(self, root: Path, only_decode: bool) -> None:
         cv2.setNumThreads(0)
-        self.split, self.only_decode = (
-            load_split(root / "psg/psg.json", root / "coco", "train"),
-            only_decode,
-        )
+        self.split = load_split(root / "psg/psg.json", root / "coco", "train")
+        self.only_decode = only_decode
         self.cfg = load_config(
             "base.yaml", ["DATALOADER.NUM_WORKERS", "0", "SOLVER.IMS_PER_BATCH", "1", "SEED", "0"]
         )
@@ -86,14 +86,11 @@ class Loading(Plain):
     def prepare(self, images: int) -> Callable[[], object]:
         if self.only_decode:
             return lambda: self._decode(images)
-        return lambda: sum(
-            map(
-                len,
-                training_batches(
-                    self.cfg, self.split.records, range(images), TrainingMapper(self.cfg)
-                ),
-            )
-        )
+        return lambda: self._load(images)
+
+    def _load(self, images: int) -> int:
+        mapper = TrainingMapper(self.cfg)
+        return sum(map(len, training_batches(self.cfg, self.split.records, range(images), mapper)))
 
     def _decode(self, images: int) -> None:
         sides = np.random.default_rng(0).choice(self.cfg.INPUT.MIN_SIZE_TRAIN, images)

@@ -12,6 +12,7 @@ from psg_blip.utils.precision import mixed_precision
 
 from . import workload
 from .models import config, fill_labels, precision
+from .steps import Size
 
 CALLS = 1000
 
@@ -21,19 +22,19 @@ class CrfHead:
 
     def __init__(self, file: str, device: str, segments: int) -> None:
         cfg = config(file, device, ["MODEL.META_ARCHITECTURE", "Mask2FormerCRF"])
-        self.model, self.segments, self.amp = (
-            fill_labels(build_model(cfg)).eval(),
-            segments,
-            cfg.TEST.AMP,
-        )
+        self.model = fill_labels(build_model(cfg)).eval()
+        self.segments = segments
+        self.amp = cfg.TEST.AMP
         self.precision = precision(self.amp, device)
 
     @torch.no_grad()
-    def prepare(self, size: workload.Size) -> Callable[[], object]:
-        model, photo = self.model, torch.from_numpy(workload.photo(size)).permute(2, 0, 1)
+    def prepare(self, size: Size) -> Callable[[], object]:
+        model = self.model
+        photo = torch.from_numpy(workload.photo(size)).permute(2, 0, 1)
         with mixed_precision(model.device, self.amp):
             levels, _ = model.encode(model.images([{"image": photo}]))
-        (y, x), across = np.indices(size), self.segments // 5
+        y, x = np.indices(size)
+        across = self.segments // 5
         pixels = (y * 5 // size[0] * across + x * across // size[1] + 1).astype(np.int32)
         masks = IdMap(np.asfortranarray(pixels), np.arange(1, self.segments + 1))
         return torch.no_grad()(
@@ -42,20 +43,18 @@ class CrfHead:
 
 
 class Classifier:
-    """CALLS calls of a predicate head's last layer, on all slots."""
+    """CALLS calls of a predicate head's last layer, on all the queries."""
 
     precision = "fp32"
 
     def __init__(self, file: str, device: str, gcn: bool) -> None:
-        cfg, count = (
-            config(file, device, ["MODEL.GCN.ENABLED", str(gcn)]),
-            len(workload.VOCABULARY.predicates),
-        )
+        cfg = config(file, device, ["MODEL.GCN.ENABLED", str(gcn)])
+        count = len(workload.VOCABULARY.predicates)
         self.layer = fill_labels(
             label_classifier(cfg.MODEL, "predicates", count, cfg.MODEL.DIM, none=True)
         )
         self.layer.to(device).eval()
-        self.slots = torch.randn(cfg.MODEL.DECODER.SLOTS, cfg.MODEL.DIM, device=device)
+        self.queries = torch.randn(cfg.MODEL.DECODER.SLOTS, cfg.MODEL.DIM, device=device)
 
     def prepare(self, item: None) -> Callable[[], object]:
-        return torch.no_grad()(lambda: sum(len(self.layer(self.slots)) for _ in range(CALLS)))
+        return torch.no_grad()(lambda: sum(len(self.layer(self.queries)) for _ in range(CALLS)))

@@ -1,12 +1,9 @@
-"""The benchmark's suites and its command line."""
+"""The benchmark's command line. docs/performance.md gives the method."""
 
 import argparse
 import json
 import os
 import tempfile
-from collections.abc import Callable, Iterator
-from functools import partial
-from itertools import islice
 from pathlib import Path
 
 import torch
@@ -15,193 +12,54 @@ from tabulate import tabulate
 from psg_blip.utils.errors import PsgError, exit_on_mistake
 from psg_blip.utils.precision import has_bf16
 
-from . import files, heads, photos, workload
-from .baseline import Baseline
-from .completing import Completing
-from .models import Inference, Training
-from .ready_made import FirstGraph, ModelCards, Photo, ReadyMade
-from .timing import Row, Side, compare
+from .data_suites import annotations, loader, pictures, predict, ready_made, scoring, startup
+from .model_suites import batches, companions, completion, inference, training
+from .steps import Size
+from .timing import Row
+from .tricks import tricks
 
-OPENPSG_RECORDS, OPENPSG_STEPS = 48749, 20 * 45697 // 8
-COLUMNS = "case", "side", "precision", "seconds", "speed_up", "warm_up_seconds", "peak_mb"
-
-
-def _sizes(args: argparse.Namespace) -> dict[str, list[workload.Size]]:
-    cases = {
-        f"{height}×{width}": [(height, width)] * (1 + args.repeats) for height, width in args.sizes
-    }
-    return cases | (
-        {f"{args.stream} sizes": workload.stream(1 + args.stream)} if args.stream else {}
-    )
+OPENPSG_RECORDS = 48749
+STDOUT = Path("/dev/stdout")
+WITHOUT_DATA = inference, training, tricks, companions, completion, startup
+WITH_DATA = batches, scoring, loader, annotations, predict, pictures, ready_made
+SUITES = {suite.__name__: suite for suite in WITHOUT_DATA + WITH_DATA}
 
 
-def _baselines(args: argparse.Namespace, training: bool) -> dict[str, Callable[[], Side]]:
-    sides: dict[str, Callable[[], Side]] = {"baseline": partial(Baseline, args.device, training)}
-    if has_bf16(torch.device(args.device)):
-        sides["baseline, autocast"] = partial(Baseline, args.device, training, bf16=True)
-    return sides
-
-
-def inference(args: argparse.Namespace, scratch: Path) -> Iterator[Row]:
-    segmenter = ["MODEL.META_ARCHITECTURE", "Mask2Former", "TEST.AMP", "False"]
-    sides = _baselines(args, training=False) | {
-        "Mask2Former": partial(Inference, args.config_file, args.device, segmenter),
-        "CATQ+": partial(Inference, args.config_file, args.device, []),
-    }
-    return compare(sides, _sizes(args))
-
-
-def training(args: argparse.Namespace, scratch: Path) -> Iterator[Row]:
-    for case, items in _sizes(args).items():
-        # Over many sizes each side holds on to some 9 GB, so the stream is run by two sides, and each case by new ones.
-        sides = dict(
-            islice(_baselines(args, training=True).items(), 1 if len(set(items)) > 1 else None)
-        )
-        for row in compare(
-            sides | {"CATQ+": partial(Training, args.config_file, args.device, [])}, {case: items}
-        ):
-            # The paper gives each of eight devices one image a step. This leaves out their exchange of gradients.
-            yield row | (
-                {"schedule_hours": row["seconds"] * OPENPSG_STEPS / 3600}
-                if args.device != "cpu"
-                else {}
-            )
-
-
-def companions(args: argparse.Namespace, scratch: Path) -> Iterator[Row]:
-    model, (height, width) = (
-        partial(Inference, args.config_file, args.device),
-        args.sizes[len(args.sizes) // 2],
-    )
-    cases = {f"{height}×{width}": [(height, width)] * (1 + args.repeats)}
-    switches = {
-        "CATQ+": [],
-        "grounded": ["MODEL.CATQ.GROUNDED", "True"],
-        "GCN": ["MODEL.GCN.ENABLED", "True"],
-    }
-    yield from compare({name: partial(model, options) for name, options in switches.items()}, cases)
-    crf = {
-        f"CRF head, {n} segments": partial(heads.CrfHead, args.config_file, args.device, n)
-        for n in (30, 120, 480)
-    }
-    yield from compare(
-        {"Mask2Former": partial(model, ["MODEL.META_ARCHITECTURE", "Mask2Former"]), **crf}, cases
-    )
-    layer = partial(heads.Classifier, args.config_file, args.device)
-    layers = {"linear classifier": partial(layer, False), "GCN classifier": partial(layer, True)}
-    yield from compare(layers, {f"{heads.CALLS} calls": [None] * (1 + args.repeats)})
-
-
-def completion(args: argparse.Namespace, scratch: Path) -> Iterator[Row]:
-    sides = {
-        file: partial(Completing, file, args.device)
-        for file in ("sgt_expansion.yaml", "small/expansion.yaml")
-    }
-    graphs = (5, 5), (20, 20), (20, 60), (100, 100)
-    return compare(
-        sides, {f"{n} nodes, {e} edges": [(n, e)] * (1 + args.repeats) for n, e in graphs}
-    )
-
-
-def scoring(args: argparse.Namespace, scratch: Path) -> Iterator[Row]:
-    if not args.predictions or not args.predictions.is_file():
-        raise PsgError("the scoring suite needs --predictions, a graphs.jsonl for images of --data")
-    sides = {
-        "decoding the PNGs": partial(files.Scoring, True),
-        "score": partial(files.Scoring, False),
-    }
-    for count in args.images:
-        root = files.repeat_dataset(args.data, scratch / str(count), count, args.predictions)
-        yield from compare(sides, {f"{count} images": [root] * (1 + args.repeats)})
-
-
-def loader(args: argparse.Namespace, scratch: Path) -> Iterator[Row]:
-    side = partial(files.Loading, args.data)
-    sides = {"decoding and resizing": partial(side, True), "loader": partial(side, False)}
-    return compare(sides, {f"{args.images[0]} images": [args.images[0]] * (1 + args.repeats)})
-
-
-def annotations(args: argparse.Namespace, scratch: Path) -> Iterator[Row]:
-    root = files.repeat_dataset(args.data, scratch / "annotations", args.records)
-    sides = {
-        "json.load": partial(files.Annotations, True),
-        "DatasetCatalog.get": partial(files.Annotations, False),
-    }
-    return compare(sides, {f"{args.records} records": [root] * (1 + args.repeats)})
-
-
-def predict(args: argparse.Namespace, scratch: Path) -> Iterator[Row]:
-    side, paths = (
-        partial(photos.Predicting, args.config_file, args.device),
-        photos.photo_paths(args.data, args.photos),
-    )
-    sides = {"the model alone": partial(side, True), "predict --no-pictures": partial(side, False)}
-    return compare(sides, {f"{args.photos} photos": [paths[:2]] + [paths] * args.repeats})
-
-
-def pictures(args: argparse.Namespace, scratch: Path) -> Iterator[Row]:
-    cases = {f"{args.photos} photos": [2] + [args.photos] * args.repeats}
-    return compare({"pictures": partial(photos.Pictures, args.data)}, cases)
-
-
-def ready_made(args: argparse.Namespace, scratch: Path) -> Iterator[Row]:
-    sides: dict[str, Callable[[], Side]] = {
-        "DETR and SAM": partial(ModelCards, args.device, torch.float32),
-        "Predictor, amp=False": partial(ReadyMade, args.device, amp=False),
-    }
-    if has_bf16(torch.device(args.device)):
-        sides["DETR and SAM, bf16"] = partial(ModelCards, args.device, torch.bfloat16)
-        sides["Predictor"] = partial(ReadyMade, args.device, amp=True)
-    # Each side sees each photo once, as a user's photos all differ.
-    paths = photos.photo_paths(args.data, 1 + 2 * args.repeats)
-    cases = {f"{side} pixels": [Photo(path, side) for path in paths] for side in (640, 4000)}
-    yield from compare(sides, cases)
-
-    command = {"psg-blip predict": partial(FirstGraph, args.device)}
-    for row in compare(command, {"first graph": [paths[0]] * (1 + args.repeats)}):
-        yield row | {"peak_mb": None}
-
-
-def startup(args: argparse.Namespace, scratch: Path) -> Iterator[Row]:
-    codes = {code: code for code in ("import detectron2.engine", "import psg_blip")}
-    codes["psg-blip --help"] = "from psg_blip.cli import main; main(['--help'])"
-    sides = {name: partial(files.StartUp, code) for name, code in codes.items()}
-    return (
-        row | {"peak_mb": None} for row in compare(sides, {"start-up": [None] * (1 + args.repeats)})
-    )
-
-
-WITHOUT_DATA = (inference, training, companions, completion, startup)
-SUITES = {
-    suite.__name__: suite
-    for suite in (*WITHOUT_DATA, scoring, loader, annotations, predict, pictures, ready_made)
-}
-
-
-def _size(text: str) -> workload.Size:
-    height, width = map(int, text.lower().replace("×", "x").split("x"))
-    return height, width
+def main(argv: list[str] | None = None) -> None:
+    """Run the suites, and print a table for each."""
+    args = _parser().parse_args(argv)
+    args.precision = args.precision or ["bf16" if has_bf16(torch.device(args.device)) else "fp32"]
+    machine = _describe_machine(args.device)
+    report = {}
+    with exit_on_mistake(), tempfile.TemporaryDirectory() as scratch:
+        _check(args)
+        for name in args.suites:
+            report[name] = list(SUITES[name](args, Path(scratch)))
+            if args.json != STDOUT:
+                print(f"\n{name} ({machine})\n{_table(report[name])}", flush=True)
+    if args.json:
+        args.json.parent.mkdir(parents=True, exist_ok=True)
+        args.json.write_text(json.dumps({"machine": machine} | report, indent=1))
 
 
 def _parser() -> argparse.ArgumentParser:
-    parser = argparse.ArgumentParser(
-        description="Time psg-blip and its baselines in turn; see docs/performance.md."
-    )
+    parser = argparse.ArgumentParser(description="Time psg-blip and its baselines in turn.")
     add = parser.add_argument
     add(
         "suites",
         nargs="*",
+        default=["inference", "training"],
         metavar="SUITE",
-        help=f"of {', '.join(SUITES)}; by default, all that have their data",
+        help=f"of {', '.join(SUITES)}; by default the first two",
     )
     add("--device", choices=["cpu", "cuda"], default="cuda" if torch.cuda.is_available() else "cpu")
     add(
-        "--sizes",
-        nargs="*",
-        type=_size,
-        default=[(480, 640), (800, 1067), (1333, 750)],
-        metavar="HxW",
+        "--precision",
+        nargs="+",
+        choices=["fp32", "bf16"],
+        help="by default bf16, if the device has it",
     )
+    add("--sizes", nargs="*", type=_size, default=[(480, 640), (800, 1067)], metavar="HxW")
     add(
         "--stream",
         type=int,
@@ -212,6 +70,15 @@ def _parser() -> argparse.ArgumentParser:
     )
     add("--repeats", type=int, choices=range(1, 1001), default=3, metavar="N")
     add("--config-file", default="catq_plus_R50.yaml")
+    add("--opts", nargs="+", default=[], metavar="KEY VALUE", help="overrides of that config")
+    add(
+        "--against",
+        nargs="+",
+        type=Path,
+        default=[],
+        metavar="DIR",
+        help="earlier checkouts of psg-blip, to time too",
+    )
     add(
         "--data",
         type=Path,
@@ -219,62 +86,45 @@ def _parser() -> argparse.ArgumentParser:
         help="holds psg/ and coco/",
     )
     add("--predictions", type=Path, help="a graphs.jsonl for images of --data")
-    add(
-        "--images",
-        type=int,
-        nargs="+",
-        default=[200, 2000],
-        help="how many to score, by repeating those",
-    )
+    add("--images", type=int, nargs="+", default=[200, 2000], help="how many to score")
     add("--photos", type=int, default=100, help="how many to predict and draw")
-    add(
-        "--records",
-        type=int,
-        default=OPENPSG_RECORDS,
-        help="how many annotations to load, likewise",
-    )
+    add("--records", type=int, default=OPENPSG_RECORDS, help="how many annotations to load")
     add(
         "--json",
         type=Path,
         nargs="?",
-        const=Path("/dev/stdout"),
+        const=STDOUT,
         metavar="OUT",
         help="write JSON here, or print it",
     )
     return parser
 
 
-def _chosen(args: argparse.Namespace) -> list[str]:
-    if unknown := set(args.suites) - set(SUITES):
-        raise PsgError(f"there is no suite {unknown.pop()!r}; there are {', '.join(SUITES)}")
-    lacking = (
-        set() if (args.data / "psg/psg.json").is_file() else set(list(SUITES)[len(WITHOUT_DATA) :])
-    )
-    if lacking & set(args.suites):
-        raise PsgError(f"no psg/psg.json in {args.data.absolute()}; give --data")
-    return args.suites or [
-        name for name in SUITES if name not in lacking and (args.predictions or name != "scoring")
-    ]
+def _size(text: str) -> Size:
+    height, width = map(int, text.lower().replace("×", "x").split("x"))
+    return height, width
 
 
-def main(argv: list[str] | None = None) -> None:
-    args, report = _parser().parse_args(argv), {}
-    device = (
-        torch.cuda.get_device_name()
-        if args.device == "cuda"
-        else torch.backends.cpu.get_cpu_capability() + " CPU"
-    )
-    machine = f"{device}, {torch.get_num_threads()} threads, PyTorch {torch.__version__}"
-    with exit_on_mistake(), tempfile.TemporaryDirectory() as scratch:
-        for name in _chosen(args):
-            report[name] = rows = list(SUITES[name](args, Path(scratch)))
-            if args.json != Path("/dev/stdout"):
-                table = [
-                    {key: row[key] for key in (*COLUMNS, *row) if key != "times"} for row in rows
-                ]
-                print(
-                    f"\n{name} ({machine})\n{tabulate(table, 'keys', floatfmt='.3f')}", flush=True
-                )
-    if args.json:
-        args.json.parent.mkdir(parents=True, exist_ok=True)
-        args.json.write_text(json.dumps({"machine": machine} | report, indent=1))
+def _check(args: argparse.Namespace) -> None:
+    for name in args.suites:
+        if name not in SUITES:
+            raise PsgError(f"there is no suite {name!r}; there are {', '.join(SUITES)}")
+        if SUITES[name] in WITH_DATA and not (args.data / "psg/psg.json").is_file():
+            raise PsgError(f"no psg/psg.json in {args.data.absolute()}; give --data")
+    if "bf16" in args.precision and not has_bf16(torch.device(args.device)):
+        raise PsgError("this device does not compute in bf16")
+    for checkout in args.against:
+        if not (checkout / "psg_blip").is_dir():
+            raise PsgError(f"{checkout} is not a checkout of psg-blip")
+
+
+def _describe_machine(device: str) -> str:
+    processor = f"{torch.backends.cpu.get_cpu_capability()} CPU"
+    if device == "cuda":
+        processor = torch.cuda.get_device_name()
+    return f"{processor}, {torch.get_num_threads()} threads, PyTorch {torch.__version__}"
+
+
+def _table(rows: list[Row]) -> str:
+    shown = [{key: value for key, value in row.items() if key != "times"} for row in rows]
+    return tabulate(shown, "keys", floatfmt=".4g")

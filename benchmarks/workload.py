@@ -1,4 +1,4 @@
-"""Made-up photos and graphs with as much in them as real ones, so that random weights spare no work."""
+"""Made-up photos and graphs, as full as real ones, so that random weights spare no work."""
 
 from dataclasses import replace
 from functools import lru_cache
@@ -8,14 +8,17 @@ import torch
 import torch.nn.functional as F
 
 from psg_blip.data.coco import COCO
+from psg_blip.layers.mask_resizing import STRIDE
 from psg_blip.modeling.base.image_model import PADDING
-from psg_blip.modeling.mask2former.panoptic import STRIDE
-from psg_blip.modeling.mask2former.targets import Predictions
+from psg_blip.modeling.mask2former.predictions import Predictions
 from psg_blip.structures import SceneGraph
 from psg_blip.structures.masks import IdMap
 
-Size = tuple[int, int]
-SEGMENTS, TRUE_RELATIONS = 20, 20
+from .steps import Size
+
+GRID = 4, 5  # the segments' rows and columns
+SEGMENTS = 20
+TRUE_RELATIONS = 20
 VOCABULARY = replace(COCO, predicates=tuple(f"predicate {index}" for index in range(56)))
 LABELS = np.arange(SEGMENTS) * 6
 PAIRS = np.random.default_rng(0).permutation(np.argwhere(~np.eye(SEGMENTS, dtype=bool)))
@@ -29,64 +32,61 @@ def stream(count: int) -> list[Size]:
         for long in range(short - 5, min(1333, 5 * short // 3), 32)
     ]
     rng = np.random.default_rng(0)
-    return [
-        sizes[index][:: rng.choice([1, 1, -1])]
-        for index in rng.choice(len(sizes), count, replace=False)
-    ]
+    chosen = []
+    for index in rng.choice(len(sizes), count, replace=False):
+        short, long = sizes[index]
+        is_portrait = rng.choice([False, False, True])
+        chosen.append((long, short) if is_portrait else (short, long))
+    return chosen
 
 
 def photo(size: Size) -> np.ndarray:
+    """(H, W, 3) noise."""
     return np.random.default_rng(size).integers(256, size=(*size, 3), dtype=np.uint8)
 
 
-def _distances(size: Size) -> torch.Tensor:
-    """(SEGMENTS, H, W), to the points of a shaken 4×5 grid."""
-    centres = (
-        np.argwhere(np.ones((4, 5))) + np.random.default_rng(0).uniform(0.2, 0.8, (SEGMENTS, 2))
-    ) / (4, 5)
-    y, x = (
-        (torch.linspace(0, 1, n) - torch.tensor(centres[:, [axis]]).float()) ** 2
-        for axis, n in enumerate(size)
-    )
-    return (y[:, :, None] + x[:, None]).sqrt_()
-
-
+@lru_cache(maxsize=16)
 def truth(size: Size) -> SceneGraph:
-    masks = IdMap(
-        _distances(size).min(0).indices.int().numpy() + 1,
-        np.arange(1, SEGMENTS + 1, dtype=np.int32),
-    )
-    return SceneGraph(
-        VOCABULARY,
-        LABELS,
-        masks,
-        np.column_stack([PAIRS[:TRUE_RELATIONS], np.arange(TRUE_RELATIONS)]),
-    )
+    """A graph of 20 segments that fill the image, and 20 relations."""
+    pixels = _distances(size).min(0).indices.int().numpy() + 1
+    masks = IdMap(pixels, np.arange(1, SEGMENTS + 1, dtype=np.int32))
+    edges = np.column_stack([PAIRS[:TRUE_RELATIONS], np.arange(TRUE_RELATIONS)])
+    return SceneGraph(VOCABULARY, LABELS, masks, edges)
 
 
 @lru_cache(maxsize=128)
 def mask_logits(size: Size, device: torch.device) -> torch.Tensor:
-    """(SEGMENTS, H / 4, W / 4), padded."""
-    distances = _distances((-(-size[0] // STRIDE), -(-size[1] // STRIDE)))
-    logits = 200 * (distances.topk(2, 0, largest=False).values.mean(0) - distances)
-    return F.pad(
-        logits,
-        [pad for n in logits.shape[:0:-1] for pad in (0, -n % (PADDING // STRIDE))],
-        value=-9,
-    ).to(device)
+    """Those segments as (SEGMENTS, H / 4, W / 4) logits, padded."""
+    height, width = (-(-side // STRIDE) for side in size)
+    distances = _distances((height, width))
+    borders = distances.topk(2, 0, largest=False).values.mean(0)
+    multiple = PADDING // STRIDE
+    padding = 0, -width % multiple, 0, -height % multiple
+    return F.pad(200 * (borders - distances), padding, value=-9).to(device)
 
 
-def plant(predictions: Predictions, size: Size) -> Predictions:
-    """Overwrite a model's finished output with a trained one's: 20 segments, and a triplet of its own for each slot."""
-    _, _, ends, slots, classes = predictions.class_logits.shape
-    device, dim = predictions.class_logits.device, predictions.mask_embeddings.shape[-1]
-    nodes = torch.tensor(PAIRS[:slots].T if ends == 2 else np.arange(slots)[None], device=device)
-    labels = torch.tensor([*LABELS, classes - 1], device=device)[nodes.clamp(max=SEGMENTS)]
-    predictions.mask_features[0, :SEGMENTS] = mask_logits(size, device)
-    predictions.mask_embeddings[:] = F.one_hot(nodes % SEGMENTS, dim)
-    predictions.class_logits[:] = 10 * F.one_hot(labels, classes)
+def plant(predictions: Predictions, index: int, size: Size) -> Predictions:
+    """Overwrite the output for one image with a trained model's: 20 segments, and many triplets."""
+    _, _, num_entities, num_queries, num_classes = predictions.class_logits.shape
+    device = predictions.class_logits.device
+    dim = predictions.mask_embeddings.shape[-1]
+    per_query = PAIRS[:num_queries].T if num_entities == 2 else np.arange(num_queries)[None]
+    nodes = torch.tensor(per_query, device=device)
+    labels = torch.tensor([*LABELS, num_classes - 1], device=device)[nodes.clamp(max=SEGMENTS)]
+    predictions.mask_features[index, :SEGMENTS] = mask_logits(size, device)
+    predictions.mask_embeddings[index] = F.one_hot(nodes % SEGMENTS, dim)
+    predictions.class_logits[index] = 10 * F.one_hot(labels, num_classes)
     if predictions.predicate_logits is not None:
         predictions.predicate_logits[..., -1] = -10
     if predictions.panoptic:
-        plant(predictions.panoptic, size)
+        plant(predictions.panoptic, index, size)
     return predictions
+
+
+def _distances(size: Size) -> torch.Tensor:
+    """(SEGMENTS, H, W): each pixel's distance to the points of a shaken grid."""
+    shifts = np.random.default_rng(0).uniform(0.2, 0.8, (SEGMENTS, 2))
+    centres = torch.tensor((np.argwhere(np.ones(GRID)) + shifts) / GRID).float()
+    y = torch.linspace(0, 1, size[0]) - centres[:, :1]
+    x = torch.linspace(0, 1, size[1]) - centres[:, 1:]
+    return (y[:, :, None] ** 2 + x[:, None] ** 2).sqrt_()

@@ -2,14 +2,16 @@
 
 import os
 from collections import deque
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import replace
+from itertools import batched
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple, TypeGuard
 
 import numpy as np
 import PIL.Image
+from detectron2.config import CfgNode
 from tqdm import tqdm
 
 from psg_blip.checkpoint.loaded import LoadedCheckpoint
@@ -19,6 +21,7 @@ from psg_blip.data.images import shrunk_for_pictures
 from psg_blip.data.mapper import InferenceMapper
 from psg_blip.data.photos import as_photo, find_photos
 from psg_blip.data.records import Record
+from psg_blip.layers.inference import inference_batch_size, optimise_for_inference
 from psg_blip.segmenters import DEFAULT, PhotoSegmenter, build_segmenter
 from psg_blip.settings.effects import why_no_effect
 from psg_blip.structures import SceneGraph
@@ -31,6 +34,11 @@ TOP_K = 15
 THRESHOLD = 0.2
 READY_MADE = SHIPPED_WEIGHTS / "relations"
 NO_SEGMENTER = "none"
+
+
+class _Reading(NamedTuple):
+    photo: Photo
+    sample: Future[Record]
 
 
 class Predictor:
@@ -67,30 +75,35 @@ class Predictor:
                 "the top K must be 0 or more, and the threshold from 0 to 1, "
                 f"not {top_k} and {threshold}"
             )
-        trained = LoadedCheckpoint.of(READY_MADE if checkpoint is None else checkpoint, device)
-        cfg = trained.cfg
-        self.source = "the ready-made model" if checkpoint is None else trained.weights.source
-        if not model_class(cfg).is_predictor:
+        loaded = LoadedCheckpoint.of(READY_MADE if checkpoint is None else checkpoint, device)
+        cfg = loaded.cfg
+        self.source = "the ready-made model" if checkpoint is None else loaded.weights.source
+        architecture = model_class(cfg)
+        if not architecture.is_predictor:
             raise PsgError(
-                f"{self.source} holds an {trained.name}, "
-                "which is for `psg-blip complete` or `outpaint`"
+                f"{self.source} holds an {loaded.name}, which is for `psg-blip {architecture.usage}`"
             )
-        cfg.MODEL.LABELS.VECTORS = str(word_vectors or cfg.MODEL.LABELS.VECTORS)
+        if word_vectors:
+            cfg.MODEL.LABELS.VECTORS = str(word_vectors)
         if logit_adjustment is not None:
-            if not 0 <= logit_adjustment <= 1:
-                raise PsgError(f"the logit adjustment must be from 0 to 1, not {logit_adjustment}")
-            key = "MODEL.INFERENCE.LOGIT_ADJUSTMENT"
-            if logit_adjustment and (reason := why_no_effect(key, cfg)):
-                raise PsgError(f"the logit adjustment has no effect on {self.source}, as {reason}")
-            cfg.MODEL.INFERENCE.LOGIT_ADJUSTMENT = float(logit_adjustment)
+            self._set_logit_adjustment(cfg, logit_adjustment)
 
-        self.modes = model_class(cfg).modes(cfg)
+        self.modes = architecture.modes(cfg)
         self.top_k = top_k
         self.threshold = threshold
         self.amp = amp and cfg.TEST.AMP
-        self.model = trained.build()
+        self.model = loaded.build()
+        optimise_for_inference(self.model, self.amp)
         self.mapper = InferenceMapper(cfg)
         self.segmenter = self._build_segmenter(segmenter, amp)
+
+    def _set_logit_adjustment(self, cfg: CfgNode, strength: float) -> None:
+        if not 0 <= strength <= 1:
+            raise PsgError(f"the logit adjustment must be from 0 to 1, not {strength}")
+        reason = why_no_effect("MODEL.INFERENCE.LOGIT_ADJUSTMENT", cfg)
+        if strength and reason:
+            raise PsgError(f"the logit adjustment has no effect on {self.source}, as {reason}")
+        cfg.MODEL.INFERENCE.LOGIT_ADJUSTMENT = float(strength)
 
     def _build_segmenter(self, source: str | Path | None, amp: bool) -> PhotoSegmenter | None:
         if source is None and self.model.uses_default_segmenter:
@@ -114,46 +127,71 @@ class Predictor:
                 ids, a `MaskFile`, or its path.
             labels: the class of each mask in an array, as a name or an index.
         """
-        return self._run(self._read(image, self._source(masks), labels))
+        return self._run(self._read(image, self._mask_source(masks), labels))
 
     def each(
         self, images: Photo | Iterable[Photo], masks: MaskFile | str | Path | None = None
     ) -> Iterator[tuple[Photo, SceneGraph | PsgError]]:
-        """Each photo with its graph, or with the reason that it has none.
+        """Run the model on many photos.
 
-        A folder stands for its photos. It shows progress on a terminal, and reads the next photos
-        while the model runs.
+        It shows progress on a terminal, and reads the next photos while the model runs. On a GPU,
+        the photos of a list or a folder that have one size go through the model together.
+
+        Args:
+            images: photos, or folders of them.
+            masks: your own, which are found by each photo's name.
+
+        Yields:
+            Each photo, in order, with its graph or with the reason that it has none.
         """
-        source: MaskFile | None = self._source(masks)
+        mask_file: MaskFile | None = self._mask_source(masks)
         given = [images] if isinstance(images, Photo) else images
-        photos: Iterable[Photo] = (
-            photo
-            for image in given
-            for photo in (find_photos(Path(image)).photos if _is_folder(image) else [image])  # type: ignore[arg-type]
-        )
-        photos = list(photos) if isinstance(given, list | tuple) else photos
-        if isinstance(source, MaskFile) and isinstance(photos, list):
-            source.require_distinct(
-                [Path(photo) for photo in photos if isinstance(photo, str | os.PathLike)]
-            )
-        return self._each(photos, source)
+        photos = _with_folders_opened(given)
+        if not isinstance(given, list | tuple):
+            return self._each(photos, mask_file, batch_size=1)  # a stream must not wait for a batch
+
+        photo_list = list(photos)
+        if isinstance(mask_file, MaskFile):
+            mask_file.require_distinct([Path(p) for p in photo_list if _is_path(p)])
+        is_one_stage = mask_file is None and self.segmenter is None
+        batch_size = inference_batch_size(self.model.device) if is_one_stage else 1
+        return self._each(photo_list, mask_file, batch_size)
 
     def _each(
-        self, photos: Iterable[Photo], masks: MaskFile | None
+        self, photos: Iterable[Photo], masks: MaskFile | None, batch_size: int
     ) -> Iterator[tuple[Photo, SceneGraph | PsgError]]:
-        waiting: deque[tuple[Photo, Future[Record]]] = deque()
+        waiting: deque[_Reading] = deque()
         # One reader, so that only one photo is ever held at its full size.
         with ThreadPoolExecutor(1) as reader:
             for photo in tqdm(photos, "predicting", disable=None):
                 # A video reader may fill the same array again.
                 copy = photo.copy() if type(photo) is np.ndarray else photo
-                waiting.append((photo, reader.submit(self._read, copy, masks)))
-                if len(waiting) > 2:
-                    yield self._finish(*waiting.popleft())
-            while waiting:
-                yield self._finish(*waiting.popleft())
+                waiting.append(_Reading(photo, reader.submit(self._read, copy, masks)))
+                if len(waiting) > 2 * batch_size:
+                    yield from self._finish([waiting.popleft() for _ in range(batch_size)])
+            for readings in batched(waiting, batch_size):
+                yield from self._finish(readings)
 
-    def _source(self, masks: Any) -> Any:
+    def _finish(
+        self, readings: Sequence[_Reading]
+    ) -> Iterator[tuple[Photo, SceneGraph | PsgError]]:
+        samples = [r.sample.result() for r in readings if r.sample.exception() is None]
+        batch_graphs = iter(self._infer(samples)) if len(samples) > 1 else None
+        for photo, reading in readings:
+            try:
+                sample = reading.result()
+                graph = (
+                    self._tidy(next(batch_graphs), sample) if batch_graphs else self._run(sample)
+                )
+            except PsgError as error:
+                is_this_photos_fault = reading.exception() or reading.result().get("labels")
+                if not is_this_photos_fault:
+                    raise
+                yield photo, error
+            else:
+                yield photo, graph
+
+    def _mask_source(self, masks: Any) -> Any:
         """Refuses masks that the model cannot take, or their lack if it needs them."""
         if masks is not None:
             self._require_mask_input("given")
@@ -164,15 +202,6 @@ class Predictor:
             )
         return MaskFile(Path(masks)) if isinstance(masks, str | os.PathLike) else masks
 
-    def _finish(self, photo: Photo, reading: Future[Record]) -> tuple[Photo, SceneGraph | PsgError]:
-        try:
-            return photo, self._run(reading.result())
-        except PsgError as error:
-            # The fault is this photo's, or its labels'.
-            if reading.exception() or reading.result().get("labels"):
-                return photo, error
-            raise
-
     def _read(self, image: Photo, masks: Any = None, labels: Labels | None = None) -> Record:
         if _is_folder(image):
             raise PsgError(f"{image} is a folder; Predictor.each takes those")
@@ -182,7 +211,7 @@ class Predictor:
         sample = self.mapper.prepare(photo) | {"photo": shrunk_for_pictures(photo)}
 
         if isinstance(masks, MaskFile):
-            if not isinstance(image, str | os.PathLike):
+            if not _is_path(image):
                 raise PsgError(
                     f"the masks in {masks.path} are found by the photo's name, so give its path"
                 )
@@ -196,15 +225,20 @@ class Predictor:
         return sample
 
     def _run(self, sample: Record) -> SceneGraph:
-        graph = self._relate_segments(sample) if "for_segmenter" in sample else self._infer(sample)
+        if "for_segmenter" in sample:
+            return self._tidy(self._relate_segments(sample), sample)
+        return self._tidy(self._infer([sample])[0], sample)
+
+    def _infer(self, samples: list[Record]) -> list[SceneGraph]:
+        with mixed_precision(self.model.device, self.amp):
+            return [output["graph"] for output in self.model(samples)]
+
+    def _tidy(self, graph: SceneGraph, sample: Record) -> SceneGraph:
+        """Keep the best edges, and attach the small copy of the photo."""
         if self.threshold:
             graph = self.model.for_reading(graph.best_edges(None, self.threshold))
         graph = graph.best_edges(self.top_k, self.threshold)
         return replace(graph, masks=graph.masks.run_lengths(), photo=sample["photo"])
-
-    def _infer(self, sample: Record) -> SceneGraph:
-        with mixed_precision(self.model.device, self.amp):
-            return self.model([sample])[0]["graph"]
 
     def _relate_segments(self, sample: Record) -> SceneGraph:
         """The two stages: the segmenter finds or names the masks, and the model relates them."""
@@ -214,10 +248,22 @@ class Predictor:
         else:
             segments = self.segmenter.segment(sample["for_segmenter"])
         names = [segments.vocabulary.classes[label] for label in segments.labels]
-        graph = self._infer(sample | {"masks": segments.masks, "labels": names})
+        graph = self._infer([sample | {"masks": segments.masks, "labels": names}])[0]
         mode = "sgcls" if "masks" in sample else "sgdet"
         return replace(graph.with_node_scores(segments.scores), mode=mode)
 
 
-def _is_folder(image: Photo) -> bool:
-    return isinstance(image, str | os.PathLike) and Path(image).is_dir()
+def _is_path(image: Photo) -> TypeGuard[str | Path]:
+    return isinstance(image, str | os.PathLike)
+
+
+def _is_folder(image: Photo) -> TypeGuard[str | Path]:
+    return _is_path(image) and Path(image).is_dir()
+
+
+def _with_folders_opened(images: Iterable[Photo]) -> Iterator[Photo]:
+    for image in images:
+        if _is_folder(image):
+            yield from find_photos(Path(image)).photos
+        else:
+            yield image

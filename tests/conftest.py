@@ -34,6 +34,18 @@ def logs_reach_pytest():
     logger.propagate = True
 
 
+@pytest.fixture
+def gpu_route(monkeypatch):
+    """The layers take the forms that they have for a GPU, though the tensors are on the CPU."""
+    monkeypatch.setattr(torch.Tensor, "is_cpu", False, raising=False)
+
+
+@pytest.fixture(params=["cpu_route", "gpu_route"])
+def either_route(request):
+    if request.param == "gpu_route":
+        request.getfixturevalue("gpu_route")
+
+
 @pytest.fixture(scope="session")
 def shared():
     path = Path(os.environ.get("PSG_SHARED", ROOT.parent / "shared")).absolute()

@@ -21,6 +21,10 @@ from psg_blip.structures.masks import RunLengths
 
 ROOT = Path(__file__).parent.parent
 WORDS = Vocabulary(("cat", "dog"), ("grass", "sky"), ("on", "near", "over"))
+SMALL_RESNET = (
+    *("MODEL.BACKBONE.NAME", "build_resnet_backbone"),
+    *("MODEL.RESNETS.RES2_OUT_CHANNELS", 8, "MODEL.RESNETS.WIDTH_PER_GROUP", 2),
+)
 
 
 def config(*options, file="demo.yaml", vocabulary=WORDS):

@@ -35,7 +35,7 @@ def test_a_timed_completion_does_all_that_the_command_does():
 def test_a_timed_step_moves_the_weights():
     side = Training("demo.yaml", "cpu", ["SOLVER.WARMUP_ITERS", "0"])
     before = side.trainer.model.decoder.queries.clone()
-    side.prepare((50, 70))()
+    side.prepare(((50, 70), (64, 40)))()
     assert (side.trainer.model.decoder.queries != before).float().mean() > 0.9
 
 

@@ -1,6 +1,7 @@
-"""Moving data to a device, and working on it in pieces."""
+"""Moving data to a device, and running work on it."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 
 import numpy as np
 import torch
@@ -8,18 +9,39 @@ from torch import Tensor
 
 
 def to_device(array: np.ndarray | Tensor, device: torch.device) -> Tensor:
-    """Copy to the device without waiting for it."""
+    """Copy an array to the device, without waiting for the work that the device has queued."""
     tensor = torch.as_tensor(array)
-    return (tensor.pin_memory() if device.type == "cuda" and tensor.is_cpu else tensor).to(
-        device, non_blocking=True
-    )
+    if device.type == "cuda" and tensor.is_cpu:
+        tensor = tensor.pin_memory()
+    return tensor.to(device, non_blocking=True)
 
 
 def chunked(function: Callable[..., Tensor], size: int, *inputs: Tensor, axis: int = 1) -> Tensor:
-    """`function(*inputs)`, which must treat each place on the axis apart. The CPU takes `size` places at a time.
+    """Compute `function(*inputs)`. A CPU does it in chunks, and a GPU all at once.
 
-    Its temporary tensors then stay in the cache, and reuse memory where large ones would fault in fresh pages.
+    A chunk's temporary tensors stay in the CPU's cache, and reuse the memory of the chunk before.
+
+    Args:
+        function: must treat each index along `axis` independently.
+        size: the length of a chunk.
+        inputs: tensors that have the same length along `axis`.
+        axis: the axis to split.
     """
     if not inputs[0].is_cpu or inputs[0].shape[axis] <= size:
         return function(*inputs)
-    return torch.cat(list(map(function, *(x.split(size, axis) for x in inputs))), axis)
+    chunks = zip(*(tensor.split(size, axis) for tensor in inputs), strict=True)
+    return torch.cat([function(*chunk) for chunk in chunks], axis)
+
+
+@contextmanager
+def seeded(device: torch.device, seed: int) -> Iterator[None]:
+    """Make the block's random draws, such as dropout's, a function of the seed alone."""
+    generator = torch.default_generator
+    if device.type == "cuda":
+        generator = torch.cuda.default_generators[device.index]
+    state = generator.get_state()
+    generator.manual_seed(seed)
+    try:
+        yield
+    finally:
+        generator.set_state(state)

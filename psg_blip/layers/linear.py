@@ -1,47 +1,54 @@
 """Linear layers."""
 
-import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-MANY_PRODUCTS = 2**26
+from .casting import CastableLayer
+
+MANY_PRODUCTS = 2**26  # multiplications; for fewer, a convolution's set-up costs more than it gains
 
 
-def mlp(inputs: int, hidden: int, outputs: int) -> nn.Sequential:
-    return nn.Sequential(nn.Linear(inputs, hidden), nn.ReLU(), nn.Linear(hidden, outputs))
+def is_large_on_cpu(x: Tensor, outputs: int) -> bool:
+    """Whether `linear` takes its route for a CPU, given this input and this many outputs."""
+    return x.is_cpu and x.numel() * outputs >= MANY_PRODUCTS
 
 
 def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None, relu: bool = False) -> Tensor:
-    """F.linear. On the CPU a large one runs as a 1×1 convolution: oneDNN's are tuned for AMD too, and MKL's are not."""
-    rows = x.flatten(0, -2)
-    # The ReLU comes before any view: in place on one, it would cost a copy of the gradient.
-    if x.is_cpu and x.numel() * len(weight) >= MANY_PRODUCTS:
-        y = F.conv2d(
-            rows.view(1, 1, *rows.shape).permute(0, 3, 1, 2), weight[:, :, None, None], bias
-        )
-        y = (y.relu_() if relu else y).permute(0, 2, 3, 1)
+    """`F.linear`, and a ReLU if asked.
+
+    On a CPU a large product runs as a 1×1 convolution, because oneDNN's convolutions are tuned
+    for AMD's processors too, and MKL's matrix products are not.
+
+    Args:
+        x: (…, inputs).
+        weight: (outputs, inputs).
+        bias: (outputs,).
+        relu: whether to apply a ReLU.
+
+    Returns:
+        (…, outputs).
+    """
+    rows = x.reshape(-1, x.shape[-1])
+    as_convolution = is_large_on_cpu(x, len(weight))
+    if as_convolution:
+        image = rows.view(1, 1, *rows.shape).permute(0, 3, 1, 2)
+        y = F.conv2d(image, weight[:, :, None, None], bias)
     else:
         y = F.linear(rows, weight, bias)
-        y = y.relu_() if relu else y
+    if relu:
+        y.relu_()  # before any view: in place on a view, it would cost a copy of the gradient
+    if as_convolution:
+        y = y.permute(0, 2, 3, 1)
     return y.reshape(*x.shape[:-1], len(weight))
 
 
-class Linear(nn.Linear):
+class Linear(CastableLayer, nn.Linear):
+    """`nn.Linear`, through `linear`."""
+
     def forward(self, x: Tensor, relu: bool = False) -> Tensor:
-        return linear(x, self.weight, self.bias, relu)
+        return linear(x, *self.weights(), relu)
 
 
-class FrozenLinear(nn.Linear):
-    """Keeps its weight in autocast's precision. Autocast itself would cast a frozen weight again at every call."""
-
-    _cast_from: object = None
-
-    def forward(self, x: Tensor) -> Tensor:
-        kind, weight = x.device.type, self.weight
-        frozen = not (weight.requires_grad or x.requires_grad or weight.is_inference())
-        if frozen and torch.amp.is_autocast_available(kind) and torch.is_autocast_enabled(kind):
-            dtype = torch.get_autocast_dtype(kind)
-            if self._cast_from != (source := (weight.data_ptr(), weight._version, dtype)):
-                self._cast, self._cast_from = weight.to(dtype), source
-            weight = self._cast
-        return F.linear(x, weight, self.bias)
+def mlp(inputs: int, hidden: int, outputs: int) -> nn.Sequential:
+    """Two linear layers of these widths, with a ReLU between them."""
+    return nn.Sequential(nn.Linear(inputs, hidden), nn.ReLU(), nn.Linear(hidden, outputs))

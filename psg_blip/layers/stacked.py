@@ -1,56 +1,60 @@
 """Layers that hold T independent sets of weights, and apply set t to `x[t]` in one batched call.
 
-CATQ's three decoders have one shape, so this runs them for the price of one decoder's kernel launches.
+CATQ's three decoders have one shape, so they run for the price of one decoder's kernel launches.
 
 T: sets of weights   B: images   Q: queries   N: keys   D: channels
 """
 
 import math
+from itertools import pairwise
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
 from .attention import attention
-from .linear import linear
+from .casting import CastableLayer
+from .linear import is_large_on_cpu, linear
 
 
-class Linear(nn.Module):
-    def __init__(self, copies: int, inputs: int, outputs: int) -> None:
+class Linear(CastableLayer):
+    """T linear layers, from (T, …, inputs) to (T, …, outputs), with Xavier's initialisation."""
+
+    def __init__(self, num_sets: int, inputs: int, outputs: int) -> None:
         super().__init__()
         bound = math.sqrt(6 / (inputs + outputs))
-        self.weight = nn.Parameter(torch.empty(copies, outputs, inputs).uniform_(-bound, bound))
-        self.bias = nn.Parameter(torch.zeros(copies, outputs))
+        self.weight = nn.Parameter(torch.empty(num_sets, outputs, inputs).uniform_(-bound, bound))
+        self.bias = nn.Parameter(torch.zeros(num_sets, outputs))
 
     def forward(self, x: Tensor) -> Tensor:
-        return torch.baddbmm(self.bias[:, None], x.flatten(1, -2), self.weight.mT).unflatten(
-            1, x.shape[1:-1]
-        )
-
-    def shared(self, x: Tensor, shifts: Tensor) -> Tensor:
-        """The same as `self(x + shifts[:, None, None])`, without a copy of x for each set. x: (B, N, D)."""
-        y = linear(x, self.weight.flatten(0, 1), self(shifts[:, None]).flatten())
-        return y.unflatten(-1, self.bias.shape).movedim(2, 0)
+        weight, bias = self.weights()
+        assert bias is not None
+        if is_large_on_cpu(x, weight.shape[1] // len(weight)):
+            return torch.stack([linear(*each) for each in zip(x, weight, bias, strict=True)])
+        y = torch.baddbmm(bias[:, None], x.flatten(1, -2), weight.mT)
+        return y.unflatten(1, x.shape[1:-1])
 
 
 class LayerNorm(nn.Module):
-    def __init__(self, copies: int, dim: int) -> None:
+    """T layer norms, on (T, …, D)."""
+
+    def __init__(self, num_sets: int, dim: int) -> None:
         super().__init__()
-        self.weight = nn.Parameter(torch.ones(copies, dim))
-        self.bias = nn.Parameter(torch.zeros(copies, dim))
+        self.weight = nn.Parameter(torch.ones(num_sets, dim))
+        self.bias = nn.Parameter(torch.zeros(num_sets, dim))
 
     def forward(self, x: Tensor) -> Tensor:
-        normed = F.layer_norm(x, x.shape[-1:]).flatten(1, -2)
-        return torch.addcmul(self.bias[:, None], normed, self.weight[:, None]).view(x.shape)
+        normalised = F.layer_norm(x, x.shape[-1:]).flatten(1, -2)
+        return torch.addcmul(self.bias[:, None], normalised, self.weight[:, None]).view(x.shape)
 
 
 class MLP(nn.Module):
-    def __init__(self, copies: int, *dims: int) -> None:
+    """T perceptrons with ReLUs, from (T, …, dims[0]) to (T, …, dims[-1])."""
+
+    def __init__(self, num_sets: int, *dims: int) -> None:
         super().__init__()
-        self.layers = nn.ModuleList(
-            Linear(copies, a, b) for a, b in zip(dims[:-2], dims[1:-1], strict=True)
-        )
-        self.out = Linear(copies, *dims[-2:])
+        self.layers = nn.ModuleList(Linear(num_sets, *pair) for pair in pairwise(dims[:-1]))
+        self.out = Linear(num_sets, dims[-2], dims[-1])
 
     def forward(self, x: Tensor) -> Tensor:
         for layer in self.layers:
@@ -59,36 +63,49 @@ class MLP(nn.Module):
 
 
 class Attention(nn.Module):
-    def __init__(self, copies: int, dim: int, heads: int) -> None:
+    """T multi-head attention layers."""
+
+    def __init__(self, num_sets: int, dim: int, num_heads: int) -> None:
         super().__init__()
-        self.heads = heads
-        self.query, self.key, self.value, self.out = (Linear(copies, dim, dim) for _ in range(4))
+        self.num_heads = num_heads
+        self.query = Linear(num_sets, dim, dim)
+        self.key = Linear(num_sets, dim, dim)
+        self.value = Linear(num_sets, dim, dim)
+        self.out = Linear(num_sets, dim, dim)
 
     def forward(
-        self, queries: Tensor, keys: Tensor, values: Tensor, allowed: Tensor | None = None
+        self, queries: Tensor, keys: Tensor, values: Tensor, attn_mask: Tensor | None = None
     ) -> Tensor:
-        """queries: (T, B, Q, D). keys, values: (T, B, N, D). allowed: (T, B, Q, N) bool."""
-        return self.out(
-            self.attend(self.query(queries), self.key(keys), self.value(values), allowed)
-        )
+        """Project the inputs, attend, and project the result.
+
+        Args:
+            queries: (T, B, Q, D).
+            keys: (T, B, N, D).
+            values: (T, B, N, D).
+            attn_mask: (T, B, Q, N), True where a query may attend.
+
+        Returns:
+            (T, B, Q, D).
+        """
+        attended = self.attend(self.query(queries), self.key(keys), self.value(values), attn_mask)
+        return self.out(attended)
 
     def attend(
-        self, queries: Tensor, keys: Tensor, values: Tensor, allowed: Tensor | None
+        self, queries: Tensor, keys: Tensor, values: Tensor, attn_mask: Tensor | None
     ) -> Tensor:
-        q, k, v = (
-            x.flatten(0, 1).unflatten(-1, (self.heads, -1)).transpose(1, 2)
-            for x in (queries, keys, values)
+        """The attention between the projections. The shapes are those of `forward`."""
+        if attn_mask is not None:
+            attn_mask = attn_mask.flatten(0, 1)[:, None]
+        attended = attention(
+            self._split_heads(queries),
+            self._split_heads(keys),
+            self._split_heads(values),
+            attn_mask,
         )
-        mask = None if allowed is None else allowed.flatten(0, 1)[:, None]
-        return attention(q, k, v, mask).transpose(1, 2).reshape(queries.shape)
+        return attended.transpose(1, 2).reshape(queries.shape)
 
-
-class CrossAttention(Attention):
-    """Every set attends to the same tokens, plus a vector of its own."""
-
-    def forward(  # type: ignore[override]
-        self, queries: Tensor, keys: Tensor, values: Tensor, shifts: Tensor, allowed: Tensor
-    ) -> Tensor:
-        """keys, values: (B, N, D). shifts: (T, D)."""
-        keys, values = self.key.shared(keys, shifts), self.value.shared(values, shifts)
-        return self.out(self.attend(self.query(queries), keys, values, allowed))
+    def _split_heads(self, x: Tensor) -> Tensor:
+        """From (T, B, N, D) to (T × B, heads, N, D / heads)."""
+        return x.reshape(-1, x.shape[2], self.num_heads, x.shape[3] // self.num_heads).transpose(
+            1, 2
+        )

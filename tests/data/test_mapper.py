@@ -2,6 +2,7 @@ from dataclasses import replace
 
 import cv2
 import numpy as np
+from detectron2.data import transforms as T
 from detectron2.data.transforms import ResizeShortestEdge
 
 from psg_blip.data.loader import training_batches
@@ -101,3 +102,31 @@ def test_each_epoch_shows_each_image_once_whatever_the_workers_and_the_first_ste
     first, second = [name for name, _ in whole[:8]], [name for name, _ in whole[8:]]
     assert first != second and len(set(first)) == len(set(second)) == 8
     assert run(2, range(1, 4)) == whole[4:]
+
+
+def test_a_crop_that_keeps_no_relation_is_drawn_again(split):
+    options = "INPUT.CROP.ENABLED", True, "INPUT.CROP.SIDE_RANGE", [20, 20]
+    cfg = config(*options, vocabulary=split.vocabulary)
+    assert all(len(sample["graph"].edges) for sample in draws(cfg, split.records[0]))
+
+
+def test_detectron2s_transforms_move_the_photo_and_its_masks_alike(split):
+    words = replace(split.vocabulary, predicates=("on", "on the left of"))
+    steps = [T.RandomFlip(1), T.ResizeScale(0.6, 1.2, 128, 128), T.FixedSizeCrop((128, 128))]
+    mapper = TrainingMapper(config(vocabulary=words), augmentations=steps)
+    # With the PNG as the photo, a pixel's colour is its segment's id.
+    record = split.records[0] | {"file_name": split.records[0]["pan_seg_file_name"]}
+    global_state = np.random.get_state()[1].copy()
+
+    def ids_of(seed, predicate):
+        sample = mapper(record | {"relations": [[0, 1, predicate]]}, np.random.default_rng(seed))
+        ids = sample["graph"].masks.pixels
+        colours = sample["image"].permute(1, 2, 0).numpy() @ np.array([1, 256, 65536])
+        assert ids.shape == (128, 128) and (colours == ids)[ids > 0].mean() > 0.7
+        assert not ids[colours == 0x808080].any()  # the padding is void
+        return ids
+
+    assert np.array_equal(ids_of(0, 0), ids_of(0, 0))
+    assert not np.array_equal(ids_of(0, 0), ids_of(1, 0))
+    assert np.array_equal(ids_of(0, 0), ids_of(0, 1)[:, ::-1])  # "left of" is never mirrored
+    assert np.array_equal(np.random.get_state()[1], global_state)

@@ -6,15 +6,16 @@ import pytest
 import torch
 import torch.nn.functional as F
 from detectron2.layers import Conv2d, FrozenBatchNorm2d
-from torch import nn
 
+from benchmarks.operations import OperationCounter
 from psg_blip.layers import convolution, stacked, winograd
 from psg_blip.layers.attention import attention, short_softmax
-from psg_blip.layers.deformable_sampling import Atlas
+from psg_blip.layers.deformable_sampling import GatherSampler, GridSampler
+from psg_blip.layers.inference import optimise_for_inference
 from psg_blip.layers.linear import linear
+from psg_blip.layers.point_sampling import sample_points
 from psg_blip.layers.replace import speed_up
-from psg_blip.modeling.mask2former.targets import sample_points
-from tests.helpers import samples, small_model, stir
+from tests.helpers import SMALL_RESNET, samples, small_model, stir
 
 
 def leaves(*shapes):
@@ -34,7 +35,8 @@ def same(fast, plain, inputs):
 
 
 @pytest.mark.parametrize("shapes", [[(2, 3), (5, 4)], [(1, 1), (1, 25)]])
-def test_deformable_sampling(shapes, monkeypatch):
+@pytest.mark.parametrize("form", [GatherSampler, GridSampler])
+def test_deformable_sampling(shapes, form, monkeypatch, either_route):
     monkeypatch.setattr("psg_blip.layers.deformable_sampling.QUERIES_AT_ONCE", 3)
     values, offsets, weights = inputs = leaves((2, 26, 3, 4), (2, 7, 2, 3, 2, 5), (2, 7, 3, 2, 5))
     centres, plain = torch.rand(7, 2), 0
@@ -51,10 +53,10 @@ def test_deformable_sampling(shapes, monkeypatch):
         plain = plain + torch.einsum(
             "bhcmp,bmhp->bmhc", sampled.unflatten(0, (2, 3)), weights[:, :, :, index]
         )
-    atlas = Atlas(shapes, 2, 3, 5, values.device)
+    sampler = form(shapes, 2, 3, 5, values.device)
     same(
-        atlas.sample(
-            atlas.lay_out(values.flatten(2)), centres, 2 * offsets.flatten(3), weights.flatten(2)
+        sampler.sample(
+            sampler.arrange(values.flatten(2)), centres, 2 * offsets.flatten(3), weights.flatten(2)
         ),
         plain.flatten(2),
         inputs,
@@ -65,13 +67,13 @@ def test_deformable_sampling(shapes, monkeypatch):
 def test_winograd(size, monkeypatch):
     monkeypatch.setattr(winograd, "TILES_AT_ONCE", 5)
     inputs = leaves((2, 3, *size), (5, 3, 3, 3))
-    same(winograd.Convolution.apply(*inputs), F.conv2d(*inputs, padding=1), inputs)
+    same(winograd.conv2d(*inputs), F.conv2d(*inputs, padding=1), inputs)
 
 
 @pytest.mark.parametrize("stride", [1, 2])
 @pytest.mark.parametrize("pays", [False, True])
 def test_folded_batch_norm(stride, pays, monkeypatch):
-    monkeypatch.setattr(winograd, "pays", lambda x, weight: pays)
+    monkeypatch.setattr(winograd, "pays", lambda layer, x: pays and stride == 1)
     plain = Conv2d(3, 4, 3, stride, 1, bias=False, norm=FrozenBatchNorm2d(4), activation=F.relu_)
     for buffer in plain.buffers():
         buffer.uniform_(0.5, 2)
@@ -89,11 +91,13 @@ def test_linear(relu, many, monkeypatch):
     same(linear(*inputs, relu), F.linear(*inputs).relu() if relu else F.linear(*inputs), inputs)
 
 
-def test_one_product_for_three_decoders_keys():
-    layer, (x, shifts) = stir(stacked.Linear(3, 8, 6)), leaves((2, 7, 8), (3, 8))
-    same(
-        layer.shared(x, shifts), layer(x + shifts[:, None, None]), (x, shifts, *layer.parameters())
-    )
+@pytest.mark.parametrize("many", [0, 10**9])
+def test_stacked_linear_layers(many, monkeypatch):
+    monkeypatch.setattr("psg_blip.layers.linear.MANY_PRODUCTS", many)
+    layer = stir(stacked.Linear(3, 8, 6))
+    [x] = leaves((3, 2, 7, 8))
+    plain = torch.einsum("tbni,toi->tbno", x, layer.weight) + layer.bias[:, None, None]
+    same(layer(x), plain, (x, *layer.parameters()))
 
 
 @pytest.mark.parametrize("channels", [3, 64])
@@ -114,6 +118,7 @@ def test_working_in_parts_changes_no_loss_or_gradient(split, monkeypatch):
         "layers.deformable_sampling.QUERIES_AT_ONCE",
         "modeling.mask2former.pixel_decoder.TOKENS_AT_ONCE",
         "modeling.mask2former.criterion.LOGITS_AT_ONCE",
+        "modeling.mask2former.matcher.LOGITS_AT_ONCE",
     ):
         monkeypatch.setattr(f"psg_blip.{name}", 17)
     same(sum(model(batch).values()), whole, list(model.pixel_decoder.parameters()))
@@ -121,24 +126,64 @@ def test_working_in_parts_changes_no_loss_or_gradient(split, monkeypatch):
         torch.testing.assert_close(sum(model(batch).values()), whole)
 
 
-def test_a_kept_cast_follows_new_weights_and_leaves_fp32_exact():
-    fast, x = speed_up(nn.Linear(4, 3)).requires_grad_(False), torch.randn(5, 4)
-    for plain in (nn.Linear(4, 3), nn.Linear(4, 3)):
-        fast.load_state_dict(plain.state_dict())
-        with torch.autocast("cpu", torch.bfloat16):
-            assert torch.equal(fast(x), plain(x))
-            cast = fast._cast
-            assert fast(x).dtype == torch.bfloat16 and fast._cast is cast
-        assert torch.equal(fast(x), plain(x)) and list(fast.state_dict()) == ["weight", "bias"]
+def resnet_model(split):
+    cfg, model = small_model(*SMALL_RESNET, vocabulary=split.vocabulary)
+    for name, buffer in model.backbone.named_buffers():
+        buffer.uniform_(*((0.5, 1) if name.endswith(("weight", "var")) else (-0.1, 0.1)))
+    return stir(model), samples(cfg, split.records[:2])
+
+
+def test_weights_cast_together_give_autocasts_losses_and_gradients(split, gpu_route, monkeypatch):
+    model, batch = resnet_model(split)
+
+    def step():
+        with torch.autocast("cpu", torch.bfloat16), OperationCounter() as counter:
+            loss = sum(model(batch).values())
+        trained = [parameter for parameter in model.parameters() if parameter.requires_grad]
+        return counter.counts["_to_copy"], loss, torch.autograd.grad(loss, trained)
+
+    few_casts, *together = step()
+    monkeypatch.setattr(model, "_castable_parts", [])
+    many_casts, *one_by_one = step()
+    assert few_casts < 0.8 * many_casts
+    torch.testing.assert_close(together, one_by_one, rtol=0, atol=0)
+
+
+@pytest.mark.parametrize("amp", [False, True])
+@torch.no_grad()
+def test_optimising_for_inference_changes_no_output(split, amp, monkeypatch):
+    monkeypatch.setattr("psg_blip.layers.inference.has_bf16", lambda device: True)
+    model, batch = resnet_model(split)
+    with torch.autocast("cpu", torch.bfloat16, enabled=amp, cache_enabled=False):
+        before, _ = model.eval().predict(model.images(batch))
+        optimise_for_inference(model, amp)
+        after, _ = model.predict(model.images(batch))
+    assert model.backbone.stem.conv1.norm is None
+    assert (model.decoder.class_head.weight.dtype == torch.bfloat16) == amp
+    torch.testing.assert_close(after.tensors(), before.tensors())
+
+
+def test_a_frozen_norm_that_is_loaded_again_is_folded_again():
+    fast = speed_up(Conv2d(3, 4, 1, bias=False, norm=FrozenBatchNorm2d(4)))
+    x = torch.randn(1, 3, 2, 2)
+    before = fast(x)
+    fast.load_state_dict({"norm.bias": torch.ones(4)}, strict=False)
+    torch.testing.assert_close(fast(x), before + 1)
 
 
 @pytest.mark.parametrize("masked", [False, True])
-def test_attention_in_bf16(masked):
-    inputs = [torch.randn(2, 4, count, 16).bfloat16().requires_grad_() for count in (5, 40, 40)]
-    allowed, probe = torch.rand(2, 1, 5, 40) > 0.7 if masked else None, torch.randn(2, 4, 5, 16)
+@pytest.mark.parametrize("at_once", [10**6, 12000, 10])
+def test_attention_in_bf16(masked, at_once, monkeypatch):
+    monkeypatch.setattr("psg_blip.layers.attention.MIN_SCORES", 0)
+    monkeypatch.setattr("psg_blip.layers.attention.SCORES_AT_ONCE", at_once)
+    inputs = [torch.randn(2, 4, count, 16).bfloat16().requires_grad_() for count in (150, 40, 40)]
+    attn_mask, probe = (
+        torch.rand(2, 1, 150, 40) > 0.7 if masked else None,
+        torch.randn(2, 4, 150, 16),
+    )
     fast, plain = (
-        attention(*inputs, allowed),
-        F.scaled_dot_product_attention(*(x.float() for x in inputs), allowed),
+        attention(*inputs, attn_mask),
+        F.scaled_dot_product_attention(*(x.float() for x in inputs), attn_mask),
     )
     for y, z in zip(
         *((y, *torch.autograd.grad((y * probe).sum(), inputs)) for y in (fast, plain)), strict=True

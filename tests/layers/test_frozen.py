@@ -5,14 +5,15 @@ import torch
 from torch import nn
 from transformers import Dinov2Config, Dinov2Model
 
-from psg_blip.layers.frozen import Rowwise, blockwise_attention, fold_batch_norms, freeze
+from psg_blip.layers.attention import attention
+from psg_blip.layers.frozen import Rowwise, fold_batch_norms, freeze
 
 
 @pytest.mark.parametrize(("queries", "keys"), [(5, 7), (1100, 1000)])
 def test_attention_in_blocks_is_plain_attention(queries, keys):
     q, k, v = (torch.randn(1, 2, count, 16).bfloat16() for count in (queries, keys, keys))
     expected = (q.double() @ k.double().mT / 4).softmax(-1) @ v.double()
-    torch.testing.assert_close(blockwise_attention(q, k, v).double(), expected, atol=0.03, rtol=0)
+    torch.testing.assert_close(attention(q, k, v).double(), expected, atol=0.03, rtol=0)
 
 
 def test_rows_in_blocks_give_the_same_tokens():

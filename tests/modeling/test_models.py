@@ -96,3 +96,29 @@ def test_bf16_stays_near_fp32(made, name, monkeypatch):
     sum(rough.values()).backward()
     assert rough["loss_dice"] != exact["loss_dice"]
     torch.testing.assert_close(rough, exact, rtol=0.05, atol=0)
+
+
+@MODELS
+def test_training_pads_a_batch_into_one_forward_pass(made, name):
+    model, batch = made(*VARIANTS[name])
+    graph = batch[0]["graph"]
+    masks = replace(graph.masks, pixels=graph.masks.pixels[:30])
+    batch[0] |= {"image": batch[0]["image"][:, :30], "graph": replace(graph, masks=masks)}
+    shapes = []
+    model.backbone.register_forward_pre_hook(lambda _, inputs: shapes.append(inputs[0].shape))
+    assert sum(model(batch).values()).isfinite()
+    assert len(shapes) == 1 and shapes[0][:3] == (3, 3, 64)
+
+
+@pytest.mark.parametrize(
+    "setting",
+    [("MODEL.GRADIENT_CHECKPOINTING", True), ("MODEL.PIXEL_DECODER.SAMPLING", "grid_sample")],
+)
+def test_settings_for_speed_and_memory_change_no_gradient(made, setting):
+    gradients = []
+    for options in ((), setting):
+        torch.manual_seed(0)
+        model, batch = made(*options)
+        sum(model(batch).values()).backward()
+        gradients.append([p.grad for p in model.pixel_decoder.parameters()])
+    torch.testing.assert_close(*gradients, rtol=1e-3, atol=1e-3)

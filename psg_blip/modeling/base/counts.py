@@ -1,4 +1,4 @@
-"""What the losses are divided by, so that a step's gradient is the same however its batch is split."""
+"""What the losses are divided by, so that their scale is the same however a batch is split."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -16,37 +16,39 @@ from psg_blip.structures import SceneGraph
 
 @dataclass
 class StepCounts:
-    """A process's even share of what an optimiser step holds; at least 1 over all processes."""
+    """What one optimiser step holds. Each scalar is the mean over the processes, and over 0."""
 
     images: Tensor
     nodes: Tensor
-    pairs: Tensor  # ordered, of two different nodes
-    related: Tensor  # the pairs that have an edge
-    segments: Tensor  # the nodes that get a slot
-    triplets: Tensor  # the edges that get a slot
-    predicates: Tensor  # (P,) edges of each predicate, over all processes
+    pairs: Tensor  # ordered pairs of two different nodes
+    related: Tensor  # those pairs that have an edge
+    segments: Tensor  # the nodes that are matched to a query
+    triplets: Tensor  # the edges that are matched to a query
+    predicates: Tensor  # (P,) the edges of each predicate, summed over the processes
 
     @classmethod
-    def of(cls, graphs: Sequence[SceneGraph], slots: int, device: torch.device) -> Self:
-        """Call once a step, on every process, with all of that process's graphs."""
-        own = np.sum([_sizes(graph, slots) for graph in graphs], axis=0)
+    def of(cls, graphs: Sequence[SceneGraph], num_queries: int, device: torch.device) -> Self:
+        """Count a step's batch. Every process must call it, once a step.
+
+        Args:
+            graphs: all the true graphs of this process.
+            num_queries: the model's, which limits an image's matched segments and triplets.
+            device: where the losses are.
+        """
+        sizes = np.sum([_sizes(graph, num_queries) for graph in graphs], axis=0)
         predicates = np.concatenate([graph.edges[:, 2] for graph in graphs])
         histogram = np.bincount(predicates, minlength=len(graphs[0].vocabulary.predicates))
-        totals = to_device(np.concatenate([own, histogram]), device)
+        totals = to_device(np.concatenate([sizes, histogram]), device)
         if comm.get_world_size() > 1:
             dist.all_reduce(totals)
-        return cls(
-            *totals[: len(own)].clamp(min=1) / comm.get_world_size(), predicates=totals[len(own) :]
-        )  # type: ignore[misc]
+        means = totals[: len(sizes)].clamp(min=1) / comm.get_world_size()
+        return cls(*means, predicates=totals[len(sizes) :])  # type: ignore[misc]
 
 
-def _sizes(graph: SceneGraph, slots: int) -> list[int]:
-    nodes, related = len(graph.labels), int((graph.edges[:, 0] != graph.edges[:, 1]).sum())
-    return [
-        1,
-        nodes,
-        nodes * (nodes - 1),
-        related,
-        min(int((~graph.crowd).sum()), slots),
-        min(len(graph.edges), slots),
-    ]
+def _sizes(graph: SceneGraph, num_queries: int) -> list[int]:
+    """One image's part of the scalars of `StepCounts`, in their order."""
+    nodes = len(graph.labels)
+    related = int((graph.edges[:, 0] != graph.edges[:, 1]).sum())
+    segments = min(int((~graph.crowd).sum()), num_queries)
+    triplets = min(len(graph.edges), num_queries)
+    return [1, nodes, nodes * (nodes - 1), related, segments, triplets]

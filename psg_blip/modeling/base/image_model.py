@@ -1,31 +1,39 @@
-"""What every model that reads photos shares: a backbone."""
+"""What every model that reads photos shares: normalisation, padding and a backbone."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Hashable, Sequence
 from typing import Any
 
 import torch
 import torch.nn.functional as F
 from detectron2.config import CfgNode
-from detectron2.modeling import build_backbone
 from torch import Tensor, nn
 
 from psg_blip.data.catalog import model_vocabulary
 from psg_blip.data.records import Record
+from psg_blip.layers.attention import avoid_cudnn_attention
 from psg_blip.layers.device import to_device
-from psg_blip.layers.replace import speed_up
-from psg_blip.modeling.backbone.small import SmallBackbone
-from psg_blip.modeling.backbone.timm import TimmBackbone
+from psg_blip.modeling.backbone.build import build_psg_backbone
 from psg_blip.structures import Vocabulary
 from psg_blip.utils.errors import PsgError
 
 from . import config
 from .model import BaseModel
 
-PADDING = 32
+PADDING = 32  # a backbone's input has sides that are multiples of this
 
 
 class ImageModel(BaseModel):
-    """Each input has "image", (3, H, W) RGB in 0…255. In inference it may have the photo's "height" and "width"."""
+    """A model with a backbone.
+
+    Each input has an "image": (3, H, W) RGB from 0 to 255. In inference it may also have the
+    "height" and the "width" of the photo before it was resized.
+
+    Args:
+        vocabulary: the classes and the predicates.
+        backbone: gives the levels "res2" to "res5".
+        pixel_mean: of each channel, from 0 to 255.
+        pixel_std: likewise.
+    """
 
     config_keys = config.IMAGE_MODEL_KEYS
 
@@ -41,40 +49,50 @@ class ImageModel(BaseModel):
         self.backbone = backbone
         self.pixel_mean = nn.Buffer(torch.tensor(pixel_mean)[:, None, None], persistent=False)
         self.pixel_std = nn.Buffer(torch.tensor(pixel_std)[:, None, None], persistent=False)
+        avoid_cudnn_attention()
 
     @staticmethod
     def base_parts(cfg: CfgNode, levels: Collection[str] = ()) -> dict[str, Any]:
-        """`levels` are those of the backbone that the model reads, if not all."""
-        if cfg.INPUT.FORMAT != "RGB":
+        """The constructor's arguments. `levels` are those that the model reads, if not all."""
+        if cfg.INPUT.FORMAT != "RGB":  # detectron2's default is BGR
             raise PsgError(
                 "the models take RGB: set INPUT.FORMAT RGB, or start from one of the shipped configs"
             )
-        backbone = TimmBackbone(cfg) if cfg.MODEL.TIMM.NAME else speed_up(build_backbone(cfg))
-        if levels and isinstance(backbone, SmallBackbone):
-            backbone.only_for(levels)
         return {
+            "backbone": build_psg_backbone(cfg, levels),
             "vocabulary": model_vocabulary(cfg),
-            "backbone": backbone,
             "pixel_mean": cfg.MODEL.PIXEL_MEAN,
             "pixel_std": cfg.MODEL.PIXEL_STD,
         }
 
-    def group_of(self, sample: Record) -> tuple[int, ...]:
+    def group_of(self, sample: Record) -> Hashable:
         """Padding changes the result, so only images of one padded size go through together."""
-        return tuple(-(-side // PADDING) for side in sample["image"].shape[1:])
+        return padded_size(sample["image"].shape[1:])
 
     def images(self, batch: list[Record]) -> list[Tensor]:
+        """The batch's (3, H, W) images, on the model's device."""
         return [to_device(sample["image"], self.device) for sample in batch]
 
     def features(self, images: list[Tensor]) -> dict[str, Tensor]:
-        """The backbone's, for images of one padded size."""
-        normalised = ((image - self.pixel_mean) / self.pixel_std for image in images)
-        padded = torch.stack(
-            [F.pad(x, (0, -x.shape[2] % PADDING, 0, -x.shape[1] % PADDING)) for x in normalised]
-        )
-        return self.backbone(padded.contiguous(memory_format=torch.channels_last))
+        """The backbone's (B, C, H / stride, W / stride) levels. H and W are the largest, padded."""
+        sizes = [padded_size(image.shape[1:]) for image in images]
+        height, width = map(max, zip(*sizes, strict=True))
+        padded = []
+        for image in images:
+            normalised = (image - self.pixel_mean) / self.pixel_std
+            padded.append(
+                F.pad(normalised, (0, width - image.shape[2], 0, height - image.shape[1]))
+            )
+        return self.backbone(torch.stack(padded).contiguous(memory_format=torch.channels_last))
+
+
+def padded_size(size: Sequence[int]) -> tuple[int, int]:
+    """A height and a width, each rounded up to a multiple of PADDING."""
+    height, width = size
+    return height + -height % PADDING, width + -width % PADDING
 
 
 def photo_size(sample: Record) -> tuple[int, int]:
+    """The height and the width of an input's photo, before it was resized."""
     _, height, width = sample["image"].shape
     return sample.get("height", height), sample.get("width", width)

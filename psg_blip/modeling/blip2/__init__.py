@@ -1,1 +1,1 @@
-"""Frozen BLIP-2."""
+"""BLIP-2 (Li et al., ICML 2023), frozen: the model, its pretrained weights and its tokenizer."""

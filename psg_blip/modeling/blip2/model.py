@@ -1,6 +1,7 @@
-"""Frozen BLIP-2: a vision transformer and the Q-Former, from transformers' modules.
+"""Frozen BLIP-2: a vision transformer and the Q-Former, made of transformers' modules.
 
-B: images   K: query tokens (32)   W: the Q-Former's width (768)
+B: images   S: the side of the vision model's input (224)   N: its tokens (257)   V: their width
+K: the Q-Former's query tokens (32)   W: their width (768)
 """
 
 from collections.abc import Mapping, Sequence
@@ -10,48 +11,55 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from psg_blip.layers.attention import attention
+from psg_blip.layers.attention import register_attention
+from psg_blip.layers.cuda_graphs import GraphCache, pad_to_few_lengths
 from psg_blip.layers.replace import speed_up
 
-CLIP_MEAN, CLIP_STD = (0.48145466, 0.4578275, 0.40821073), (0.26862954, 0.26130258, 0.27577711)
+CLIP_MEAN = (0.48145466, 0.4578275, 0.40821073)
+CLIP_STD = (0.26862954, 0.26130258, 0.27577711)
 
 
 class Blip2(nn.Module):
-    def __init__(self, vision: Mapping[str, Any], qformer: Mapping[str, Any], tokens: int) -> None:
-        """`vision` and `qformer` hold the fields of transformers' configs."""
-        from transformers import AttentionInterface, AutoConfig, AutoModel
-        from transformers.models.blip_2 import modeling_blip_2 as blip
+    """It has no trained weight, and stays in eval mode.
+
+    Args:
+        vision: the fields of transformers' config of the vision model, with its "model_type".
+        qformer: those of the Q-Former's config.
+        num_tokens: K.
+    """
+
+    def __init__(
+        self, vision: Mapping[str, Any], qformer: Mapping[str, Any], num_tokens: int
+    ) -> None:
+        from transformers.models.blip_2 import modeling_blip_2 as blip  # slow to import
 
         super().__init__()
-        self.shape = {"VISION": dict(vision), "QFORMER": dict(qformer), "TOKENS": tokens}
-        self.is_clip, self.image_size = (
-            vision["model_type"] == "clip_vision_model",
-            vision["image_size"],
-        )
-        self.width, self.positions = qformer["hidden_size"], qformer["max_position_embeddings"]
-        fields = {key: value for key, value in vision.items() if key != "model_type"}
-        if self.is_clip:
-            AttentionInterface.register("psg_blip", _attention)
-            clip = AutoConfig.for_model(vision["model_type"], **fields)
-            self.vision_model = AutoModel.from_config(clip, attn_implementation="psg_blip")
-        else:
-            self.vision_model = blip.Blip2VisionModel(blip.Blip2VisionConfig(**fields))
+        self.shape = {"VISION": dict(vision), "QFORMER": dict(qformer), "TOKENS": num_tokens}
+        self.is_clip = vision["model_type"] == "clip_vision_model"
+        self.image_size = vision["image_size"]
+        self.width = qformer["hidden_size"]
+        self.max_text_length = qformer["max_position_embeddings"]
+
+        self.vision_model = _build_vision_model(vision)
         config = blip.Blip2QFormerConfig(**qformer, encoder_hidden_size=vision["hidden_size"])
         self.qformer = blip.Blip2QFormerModel(config)
-        self.embeddings = (
-            blip.Blip2TextEmbeddings(config) if config.use_qformer_text_input else None
-        )
-        self.query_tokens = nn.Parameter(torch.randn(1, tokens, self.width))
+        self.embeddings = None
+        if config.use_qformer_text_input:
+            self.embeddings = blip.Blip2TextEmbeddings(config)
+        self.query_tokens = nn.Parameter(torch.randn(1, num_tokens, self.width))
         self.mean = nn.Buffer(255 * torch.tensor(CLIP_MEAN)[:, None, None], persistent=False)
         self.std = nn.Buffer(255 * torch.tensor(CLIP_STD)[:, None, None], persistent=False)
         speed_up(self).requires_grad_(False).eval()
+
+        self.graphs = GraphCache()
+        self.register_load_state_dict_post_hook(_forget_graphs)
 
     def train(self, mode: bool = True) -> Self:
         return super().train(False)
 
     def preprocess(self, images: Sequence[Tensor]) -> Tensor:
-        """Unpadded (3, H, W) RGB images in 0…255, to one normalised square batch."""
-        size = (self.image_size, self.image_size)
+        """From unpadded (3, H, W) RGB images, from 0 to 255, to a normalised (B, 3, S, S) batch."""
+        size = self.image_size, self.image_size
         resized = [
             F.interpolate(image[None].float(), size, mode="bicubic", antialias=True)
             for image in images
@@ -59,41 +67,67 @@ class Blip2(nn.Module):
         return (torch.cat(resized).clamp(0, 255) - self.mean) / self.std
 
     def patch_features(self, pixels: Tensor) -> Tensor:
-        features = self.vision_model(pixel_values=pixels).last_hidden_state
-        # LAVIS's ln_vision normalises every token; transformers' CLIP does so only for the pooled one.
-        return self.vision_model.post_layernorm(features) if self.is_clip else features
+        """The vision model's (B, N, V) features of what `preprocess` gives."""
+        return self.graphs.run(self._patch_features, pixels)
 
     def query(self, patches: Tensor, text: Tensor | None = None) -> Tensor:
-        """(B, K, W): the query tokens, having read the image and, if given, token ids padded with 0."""
-        inputs: Tensor = self.query_tokens.expand(len(patches), -1, -1)
-        count, mask = inputs.shape[1], None
-        if text is not None:
-            assert self.embeddings is not None
-            inputs, mask = (
-                self.embeddings(text, query_embeds=inputs),
-                _padding_mask(F.pad(text, (count, 0), value=1)),
-            )
-        output = self.qformer(
-            inputs, query_length=count, attention_mask=mask, encoder_hidden_states=patches
-        )
-        return output.last_hidden_state[:, :count]
+        """The Q-Former's query tokens, when they have read the image, and any text.
+
+        Args:
+            patches: (B, N, V), from `patch_features`.
+            text: (B, length) token ids, padded with 0.
+
+        Returns:
+            (B, K, W).
+        """
+        if text is None:
+            return self.graphs.run(self._query, patches)
+        return self.graphs.run(self._query, patches, pad_to_few_lengths(text, self.max_text_length))
 
     def read(self, text: Tensor) -> Tensor:
-        """(sentences, W): the first token of each row of ids, with no image."""
+        """The (sentences, W) first token of (sentences, length) ids, read with no image."""
         assert self.embeddings is not None
-        output = self.qformer(
-            self.embeddings(text), query_length=0, attention_mask=_padding_mask(text)
-        )
+        tokens = self.embeddings(text)
+        output = self.qformer(tokens, query_length=0, attention_mask=_padding_mask(text))
         return output.last_hidden_state[:, 0]
 
+    def _patch_features(self, pixels: Tensor) -> Tensor:
+        features = self.vision_model(pixel_values=pixels).last_hidden_state
+        # LAVIS normalises every token, and transformers' CLIP only the pooled one.
+        return self.vision_model.post_layernorm(features) if self.is_clip else features
 
-def _attention(
-    layer: nn.Module, q: Tensor, k: Tensor, v: Tensor, *_: Any, **__: Any
-) -> tuple[Tensor, None]:
-    """As transformers calls it. A frozen vision transformer has no mask and no dropout."""
-    return attention(q, k, v).transpose(1, 2), None
+    def _query(self, patches: Tensor, text: Tensor | None = None) -> Tensor:
+        tokens: Tensor = self.query_tokens.expand(len(patches), -1, -1)
+        num_queries = tokens.shape[1]
+        mask = None
+        if text is not None:
+            assert self.embeddings is not None
+            tokens = self.embeddings(text, query_embeds=tokens)
+            mask = _padding_mask(F.pad(text, (num_queries, 0), value=1))
+        output = self.qformer(
+            tokens, query_length=num_queries, attention_mask=mask, encoder_hidden_states=patches
+        )
+        return output.last_hidden_state[:, :num_queries]
+
+
+def _build_vision_model(vision: Mapping[str, Any]) -> Any:
+    """CLIP's ViT-L, as in LAVIS's files, or BLIP-2's own ViT-g."""
+    from transformers import AutoConfig, AutoModel, Blip2VisionConfig, Blip2VisionModel
+
+    fields = {key: value for key, value in vision.items() if key != "model_type"}
+    if vision["model_type"] != "clip_vision_model":
+        return Blip2VisionModel(Blip2VisionConfig(**fields))
+    config = AutoConfig.for_model(vision["model_type"], **fields)
+    return AutoModel.from_config(config, attn_implementation=register_attention())
+
+
+def _forget_graphs(blip2: Blip2, incompatible_keys: object) -> None:
+    blip2.graphs.clear()
 
 
 def _padding_mask(ids: Tensor) -> Tensor:
-    """Ready to add to attention scores. Given a 2-D mask, transformers would wait for the device to inspect it."""
+    """(B, 1, 1, length), to add to attention scores.
+
+    Given a mask of two dimensions, transformers would wait for the device in order to inspect it.
+    """
     return torch.where(ids == 0, -torch.inf, 0.0)[:, None, None]

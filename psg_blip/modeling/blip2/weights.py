@@ -1,9 +1,10 @@
-"""Builds BLIP-2 and its tokenizer from LAVIS's two files, from a Hugging Face checkpoint, or at random."""
+"""Builds BLIP-2 from LAVIS's two files, from a Hugging Face checkpoint, or at random.
+
+`settings` is the MODEL.BLIP2 section of a config.
+"""
 
 import logging
 import re
-import zlib
-from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -23,12 +24,11 @@ from psg_blip.utils.weight_files import (
 )
 
 from .model import Blip2
+from .tokenizer import tokenizer_source as tokenizer_source
 
 logger = logging.getLogger(__name__)
 
-BERT = "google-bert/bert-base-uncased"
-Tokenize = Callable[[str], list[int]]
-
+# From the names in LAVIS's files to those of transformers' modules, applied in this order.
 _VIT_NAMES = [
     (r"^class_embedding", "embeddings.class_embedding"),
     (r"^positional_embedding", "embeddings.position_embedding.weight"),
@@ -55,104 +55,81 @@ def is_lavis(source: str) -> bool:
     return is_url(source) or Path(source).is_file() or source.endswith((".pth", ".pt"))
 
 
-def _vit_source(own: CfgNode) -> str:
-    return own.VIT_WEIGHTS or re.sub(r"[^/]*$", "clip_vit_L.pth", own.WEIGHTS, count=1)
+def _vit_source(settings: CfgNode) -> str:
+    """LAVIS's second file, which by default lies beside the first."""
+    return settings.VIT_WEIGHTS or re.sub(r"[^/]*$", "clip_vit_L.pth", settings.WEIGHTS, count=1)
 
 
-def is_public(own: CfgNode) -> bool:
-    """Whether MODEL.BLIP2 names weights that anyone can fetch again: the default addresses, or the hub."""
-    if is_lavis(own.WEIGHTS):
-        return own.WEIGHTS == BLIP2_URL and not own.VIT_WEIGHTS
-    return is_hub_name(own.WEIGHTS) and not Path(own.WEIGHTS).exists()
+def is_public(settings: CfgNode) -> bool:
+    """Whether anyone can fetch the weights again, from the default addresses or from the hub."""
+    if is_lavis(settings.WEIGHTS):
+        return settings.WEIGHTS == BLIP2_URL and not settings.VIT_WEIGHTS
+    return is_hub_name(settings.WEIGHTS) and not Path(settings.WEIGHTS).exists()
 
 
-def build_blip2(own: CfgNode, needs_text: bool) -> Blip2:
-    """From the MODEL.BLIP2 section of a config."""
+def build_blip2(settings: CfgNode, needs_text: bool) -> Blip2:
+    """BLIP-2, with the weights that the settings name.
+
+    Args:
+        settings: the MODEL.BLIP2 section of a config.
+        needs_text: whether the Q-Former must have its weights for text, as text guidance needs.
+    """
     from transformers.initialization import no_init_weights
 
-    if not own.WEIGHTS:
+    if not settings.WEIGHTS:
         logger.info(
             "BLIP-2: no pretrained file is named, so it is random unless a checkpoint holds it"
         )
-        return Blip2(own.VISION, own.QFORMER, own.TOKENS)
-    if is_lavis(own.WEIGHTS):
-        shape, state = own, _lavis_state(own.WEIGHTS, _vit_source(own))
+        return Blip2(settings.VISION, settings.QFORMER, settings.TOKENS)
+    if is_lavis(settings.WEIGHTS):
+        shape = settings
+        state = _lavis_state(settings.WEIGHTS, _vit_source(settings))
     else:
-        shape, state = _hugging_face_state(own, needs_text)
+        shape, state = _hugging_face_state(settings, needs_text)
     with no_init_weights():
         model = Blip2(shape.VISION, shape.QFORMER, shape.TOKENS)
     # Either kind of file also holds heads that CATQ+ has no use for.
     wanted = model.state_dict()
-    load_exactly(
-        model, {key: value for key, value in state.items() if key in wanted}, own.WEIGHTS, "BLIP-2"
-    )
+    state = {key: tensor for key, tensor in state.items() if key in wanted}
+    load_exactly(model, state, settings.WEIGHTS, "BLIP-2")
     return model
 
 
 def _lavis_state(qformer_source: str, vit_source: str) -> State:
-    state = rename(read_tensors(qformer_source), _QFORMER_NAMES) | rename(
-        read_tensors(vit_source), _VIT_NAMES
-    )
-    return split_in_proj(state, ("q_proj", "k_proj", "v_proj"))
+    qformer = rename(read_tensors(qformer_source), _QFORMER_NAMES)
+    vision_model = rename(read_tensors(vit_source), _VIT_NAMES)
+    return split_in_proj(qformer | vision_model, ("q_proj", "k_proj", "v_proj"))
 
 
-def _hugging_face_state(own: CfgNode, needs_text: bool) -> tuple[CfgNode, State]:
+def _hugging_face_state(settings: CfgNode, needs_text: bool) -> tuple[CfgNode, State]:
+    """The checkpoint's shape, as MODEL.BLIP2 would give it, and its tensors."""
     from transformers import AutoConfig, Blip2Config, Blip2ForImageTextRetrieval
 
     try:
-        config = AutoConfig.from_pretrained(own.WEIGHTS, trust_remote_code=False)
+        config = AutoConfig.from_pretrained(settings.WEIGHTS, trust_remote_code=False)
         if not isinstance(config, Blip2Config):
             raise ValueError(f"it is a {config.model_type} model")
         fields = config.to_dict()
         if needs_text and not fields["qformer_config"]["use_qformer_text_input"]:
             raise PsgError(
-                f"{own.WEIGHTS} lacks the Q-Former's text weights, which text guidance needs. "
+                f"{settings.WEIGHTS} lacks the Q-Former's text weights, which text guidance needs. "
                 "Use Salesforce/blip2-itm-vit-g, or set MODEL.CATQ.GUIDANCE none"
             )
         loaded: Any = Blip2ForImageTextRetrieval.from_pretrained(
-            own.WEIGHTS, dtype=torch.float32, output_loading_info=True
+            settings.WEIGHTS, dtype=torch.float32, output_loading_info=True
         )
     except (OSError, ValueError) as error:
         raise PsgError(
-            f"MODEL.BLIP2.WEIGHTS: cannot load {own.WEIGHTS} as a BLIP-2 folder or hub name: {error}"
+            f"MODEL.BLIP2.WEIGHTS: cannot load {settings.WEIGHTS} as a BLIP-2 folder or hub name: "
+            f"{error}"
         ) from None
     shape = {
-        "VISION": {key: fields["vision_config"][key] for key in own.VISION},
-        "QFORMER": {key: fields["qformer_config"][key] for key in own.QFORMER},
+        "VISION": {key: fields["vision_config"][key] for key in settings.VISION},
+        "QFORMER": {key: fields["qformer_config"][key] for key in settings.QFORMER},
         "TOKENS": config.num_query_tokens,
     }
     model, report = loaded
     # transformers fills what the file lacks with random numbers.
-    return CfgNode(shape), {
-        k: v for k, v in model.state_dict().items() if k not in report["missing_keys"]
-    }
-
-
-def tokenizer_source(own: CfgNode) -> str:
-    """The folder or hub name of the tokenizer that goes with these weights; empty for random ones."""
-    if own.TOKENIZER or not own.WEIGHTS:
-        return own.TOKENIZER
-    return own.WEIGHTS if Path(own.WEIGHTS, "tokenizer.json").is_file() else BERT
-
-
-def load_tokenizer(source: str, size: int) -> Tokenize:
-    """Text to ids under `size`, none of them 0. With no source, which suits a random BLIP-2, words are hashed."""
-    if not source:
-        return lambda text: [
-            1,
-            *(2 + zlib.crc32(word.encode()) % (size - 2) for word in text.lower().split()),
-        ]
-
-    from transformers import AutoTokenizer
-
-    try:
-        tokenizer = AutoTokenizer.from_pretrained(source, trust_remote_code=False)
-    except (OSError, ValueError) as error:
-        raise PsgError(
-            f"cannot load the tokenizer {source}; MODEL.BLIP2.TOKENIZER takes a folder: {error}"
-        ) from None
-    if tokenizer.vocab_size > size or tokenizer.pad_token_id != 0:
-        raise PsgError(
-            f"the tokenizer {source} is not that of this BLIP-2's {size} words; set MODEL.BLIP2.TOKENIZER"
-        )
-    return lambda text: tokenizer(text, verbose=False)["input_ids"]
+    missing = report["missing_keys"]
+    state = {key: tensor for key, tensor in model.state_dict().items() if key not in missing}
+    return CfgNode(shape), state

@@ -1,7 +1,9 @@
-"""CATQ (Xu, Chen and Yanai, 2023) and, with BLIP-2, CATQ+ (Xu and Yanai). Each slot predicts one triplet."""
+"""CATQ (Xu, Chen and Yanai, 2023) and, with BLIP-2, CATQ+ (Xu and Yanai).
 
-from collections.abc import Callable, Sequence
-from functools import partial
+B: images   L: supervised layers   Q: queries   D: channels   P: predicates
+"""
+
+from collections.abc import Sequence
 from typing import Any
 
 import torch
@@ -10,46 +12,50 @@ from detectron2.modeling import META_ARCH_REGISTRY
 from torch import Tensor, nn
 
 from psg_blip.data.records import Record
+from psg_blip.layers.inference import store_in_bf16
 from psg_blip.modeling.base.counts import StepCounts
+from psg_blip.modeling.base.registries import (
+    CONTEXT_FUSION_REGISTRY,
+    RELATION_HEAD_REGISTRY,
+    build_part,
+)
 from psg_blip.modeling.blip2.model import Blip2
-from psg_blip.modeling.blip2.weights import build_blip2, tokenizer_source
+from psg_blip.modeling.blip2.weights import build_blip2
 from psg_blip.modeling.mask2former.criterion import Criterion
 from psg_blip.modeling.mask2former.mask_model import MaskModel
 from psg_blip.modeling.mask2former.panoptic import Frame
-from psg_blip.modeling.mask2former.postprocess import Segmenter
-from psg_blip.modeling.mask2former.targets import Predictions
-from psg_blip.modeling.mask2former.transformer_decoder import MaskedDecoder
-from psg_blip.modeling.ml_gcn.classifier import label_classifier
-from psg_blip.structures import SceneGraph, Vocabulary
-from psg_blip.utils.errors import PsgError
+from psg_blip.modeling.mask2former.predictions import Predictions
+from psg_blip.structures import SceneGraph
 
-from . import config
-from .context_fusion import ContextFusion
+from . import config, relation_head  # noqa: F401 (it registers the default head)
+from .context_fusion import Context
+from .panoptic_branch import PanopticBranch
 from .postprocess import TripletPostprocessor
 from .relation_visual_decoder import RelationVisualDecoder
 from .text_guidance import TextGuidance
+from .triplet_decoder import TripletDecoder
 from .weights import CatqWeights
-
-GUIDANCE_MODES = ("visual_text", "text", "none")
-
-
-class PanopticBranch(nn.Module):
-    """A grounded model's fourth decoder: Mask2Former's own, trained on all segments."""
-
-    def __init__(self, cfg: CfgNode, vocabulary: Vocabulary) -> None:
-        super().__init__()
-        self.decoder, self.criterion = (
-            MaskedDecoder(cfg, len(vocabulary.classes), False),
-            Criterion(cfg, None),
-        )
-        self.weight = cfg.MODEL.CATQ.PANOPTIC_WEIGHT
-
-    def forward(self, levels: list[Tensor], mask_features: Tensor) -> Predictions:
-        return self.decoder.read(self.decoder(levels, mask_features), mask_features)[0]
 
 
 @META_ARCH_REGISTRY.register()
 class CATQ(CatqWeights, MaskModel):
+    """Each query predicts one triplet: a subject, a predicate and an object, with two masks.
+
+    `predict` is the paper's figure. detectron2's `forward`, which the base classes give, calls it
+    and then the criterion, or `postprocess`.
+
+    Args:
+        fusion: the Context Fusion Block.
+        predicate_head: the relation head.
+        postprocessor: makes a graph from the queries.
+        blip2: frozen. With it the model is CATQ+.
+        visual_decoder: the Relation Visual Decoder, which goes with BLIP-2.
+        guidance: text guidance, which needs both.
+        panoptic: a grounded model's fourth decoder.
+        always_amp: whether training and evaluation both run in mixed precision.
+        parts: the arguments of `MaskModel`.
+    """
+
     config_keys = config.CATQ_KEYS
 
     @configurable
@@ -57,115 +63,124 @@ class CATQ(CatqWeights, MaskModel):
         self,
         *,
         fusion: nn.Module,
-        classifier: Callable[[int], nn.Module],
+        predicate_head: nn.Module,
         postprocessor: TripletPostprocessor,
         blip2: Blip2 | None = None,
         visual_decoder: RelationVisualDecoder | None = None,
         guidance: TextGuidance | None = None,
         panoptic: PanopticBranch | None = None,
+        always_amp: bool = False,
         **parts: Any,
     ) -> None:
-        """`classifier` makes the last layer of a predicate head, given its input's width."""
         super().__init__(**parts)
-        _, slots, dim = self.decoder.queries.shape
-        self.shared_positions = nn.Embedding.from_pretrained(torch.zeros(slots, dim), freeze=False)
-        self.predicate_head = nn.Sequential(nn.Linear(3 * dim, dim), nn.ReLU(), classifier(dim))
-        self.fusion, self.postprocessor, self.panoptic = fusion, postprocessor, panoptic
-        self.blip2, self.visual_decoder, self.guidance = blip2, visual_decoder, guidance
+        # It ties query i of the three decoders together. From zero, it changes no pretrained mask.
+        zeros = torch.zeros_like(self.decoder.queries[0])
+        self.shared_positions = nn.Embedding.from_pretrained(zeros, freeze=False)
+        self.predicate_head = predicate_head
+        self.fusion = fusion
+        self.panoptic = panoptic
+        self.blip2 = blip2
+        self.visual_decoder = visual_decoder
+        self.guidance = guidance
+        self.postprocessor = postprocessor
+        self.always_amp = always_amp
 
     @classmethod
     def from_config(cls, cfg: CfgNode) -> dict[str, Any]:
-        model, own, parts = cfg.MODEL, cfg.MODEL.CATQ, cls.shared_parts(cfg, triplets=True)
-        parts["fusion"] = nn.Sequential(
-            *(
-                ContextFusion(model.DIM, model.DECODER.HEADS, model.DECODER.FFN_DIM)
-                for _ in range(own.FUSION_LAYERS)
-            )
-        )
-        parts["postprocessor"] = TripletPostprocessor(
-            segmenter=Segmenter.from_config(cfg, parts["vocabulary"]),
-            relation_threshold=model.INFERENCE.RELATION_THRESHOLD,
-            missed_end_threshold=model.INFERENCE.MISSED_END_THRESHOLD,
-            predicates_per_slot=model.INFERENCE.PREDICATES_PER_SLOT,
-        )
-        parts["classifier"] = partial(
-            label_classifier, model, "predicates", len(parts["vocabulary"].predicates), none=True
-        )
-        if own.GROUNDED:
-            parts["panoptic"] = PanopticBranch(cfg, parts["vocabulary"])
-        if not model.BLIP2.ENABLED:
-            return parts
-        if own.GUIDANCE not in GUIDANCE_MODES:
-            raise PsgError(
-                f"MODEL.CATQ.GUIDANCE must be one of {', '.join(GUIDANCE_MODES)}, not {own.GUIDANCE!r}"
-            )
-        guided = own.GUIDANCE != "none"
-        parts["blip2"] = blip2 = build_blip2(model.BLIP2, needs_text=guided)
-        parts["visual_decoder"] = RelationVisualDecoder(
-            prompt=own.PROMPT,
-            guided=guided,
-            dim=model.DIM,
-            width=blip2.width,
-            heads=blip2.qformer.config.num_attention_heads,
-            layers=own.VISUAL_LAYERS,
-            classifier=partial(parts["classifier"], blip2.width, bias=False),
-        )
-        if guided:
-            parts["guidance"] = TextGuidance(
-                with_image=own.GUIDANCE == "visual_text",
-                weight=own.GUIDANCE_WEIGHT,
-                tokenizer=tokenizer_source(model.BLIP2),
-            )
+        parts = cls.encoder_parts(cfg)
+        vocabulary = parts["vocabulary"]
+        num_classes = len(vocabulary.classes)
+        num_predicates = len(vocabulary.predicates)
+
+        parts["decoder"] = TripletDecoder(cfg, num_classes)
+        parts["criterion"] = Criterion(cfg, num_predicates)
+        parts["fusion"] = build_part(CONTEXT_FUSION_REGISTRY, cfg)
+        parts["postprocessor"] = TripletPostprocessor.from_config(cfg, vocabulary)
+        if cfg.MODEL.CATQ.GROUNDED:
+            parts["panoptic"] = PanopticBranch(cfg, num_classes)
+        if cfg.MODEL.BLIP2.ENABLED:
+            is_guided = cfg.MODEL.CATQ.GUIDANCE != "none"
+            blip2 = build_blip2(cfg.MODEL.BLIP2, needs_text=is_guided)
+            parts["blip2"] = blip2
+            parts["visual_decoder"] = RelationVisualDecoder(cfg, blip2, num_predicates)
+            parts["guidance"] = TextGuidance.from_config(cfg, blip2) if is_guided else None
+        parts["predicate_head"] = build_part(RELATION_HEAD_REGISTRY, cfg, num_predicates)
+        parts["always_amp"] = cfg.SOLVER.AMP.ENABLED and cfg.TEST.AMP
         return parts
 
     def predict(
         self, images: list[Tensor], graphs: Sequence[SceneGraph] = ()
     ) -> tuple[Predictions, dict[str, Tensor]]:
+        """The paper's figure. See `MaskModel.predict` for the arguments."""
+        # Mask2Former's backbone and pixel decoder.
         levels, mask_features = self.encode(images)
-        *earlier, last = self.decoder(levels, mask_features, self.shared_positions.weight)
-        predictions, states = self.decoder.read([*earlier, self.fusion(last)], mask_features)
-        predictions.panoptic = self.panoptic(levels, mask_features) if self.panoptic else None
-        # Which end is the subject cannot be told from SOAG's union, so the head reads all three tokens.
-        logits, losses = self.predicate_head(states.movedim(0, -2).flatten(-2)).float(), {}
-        if self.blip2 is not None and self.visual_decoder is not None:
-            context, patches = (
-                states[:, :, -1],
-                self.blip2.patch_features(self.blip2.preprocess(images)),
-            )
-            visual = self.visual_decoder(context, self.blip2.query(patches))
-            logits = torch.cat([logits[:, :-1], logits[:, -1:] + visual[:, None]], dim=1)
-            if graphs and self.guidance is not None:
-                lifted = self.visual_decoder.lift(context[2])
-                losses["loss_guidance"] = self.guidance(self.blip2, patches, graphs, lifted)
-        # The predicate head alone rejects a slot, so Mask2Former's "no object" logit plays no part.
-        predictions.class_logits, predictions.predicate_logits = (
-            predictions.class_logits[..., :-1],
-            logits,
-        )
+
+        # The subject, object and relation decoders. SOAG masks the relation decoder's attention.
+        queries = self.decoder(levels, mask_features, self.shared_positions.weight)
+
+        # The Context Fusion Block, on the last layer's (3, B, Q, D) queries.
+        queries[-1] = self.fusion(queries[-1])
+
+        # The subjects' and the objects' classes and masks.
+        predictions, normalised_queries = self.decoder.forward_heads(queries, mask_features)
+        context = Context(*normalised_queries)
+        # Only the predicate may reject a query, so Mask2Former's "no object" logit plays no part.
+        predictions.class_logits = predictions.class_logits[..., :-1]
+
+        # Frozen BLIP-2, and the predicates.
+        patches = image_tokens = None
+        if self.blip2 is not None:
+            patches = self.blip2.patch_features(self.blip2.preprocess(images))
+            image_tokens = self.blip2.query(patches)
+        predictions.predicate_logits = self.classify_predicates(context, image_tokens)
+
+        # Text guidance, in training only.
+        losses = {}
+        if graphs and self.guidance and self.visual_decoder and patches is not None:
+            projected = self.visual_decoder.project(context.last_layer().relation)
+            losses["loss_guidance"] = self.guidance(projected, patches, graphs)
+
+        if self.panoptic is not None:
+            predictions.panoptic = self.panoptic(levels, mask_features)
         return predictions, losses
+
+    def classify_predicates(self, context: Context, image_tokens: Tensor | None) -> Tensor:
+        """The relation head's (B, L, Q, P + 1) logits.
+
+        At the last layer, those of the Relation Visual Decoder are added.
+        """
+        logits = self.predicate_head(context, image_tokens).float()
+        if self.visual_decoder is None:
+            return logits
+        visual_logits = self.visual_decoder(context.last_layer(), image_tokens)
+        return torch.cat([logits[:, :-1], logits[:, -1:] + visual_logits[:, None]], dim=1)
 
     def set_losses(
         self, predictions: Predictions, batch: list[Record], counts: StepCounts
     ) -> dict[str, Tensor]:
         losses = super().set_losses(predictions, batch, counts)
-        if self.panoptic:
-            own = self.panoptic.criterion(predictions.panoptic, batch, counts)
-            losses |= {
-                f"{name}_panoptic": self.panoptic.weight * loss for name, loss in own.items()
-            }
+        if self.panoptic is not None and predictions.panoptic is not None:
+            losses |= self.panoptic.losses(predictions.panoptic, batch, counts)
         return losses
 
     def postprocess(self, predictions: Predictions, index: int, frame: Frame) -> SceneGraph:
         assert predictions.predicate_logits is not None and self.predicate_loss is not None
-        classes = predictions.class_logits[index, -1].flatten(0, 1).softmax(-1).cpu().numpy()
-        predicates = (
-            self.predicate_loss.probabilities(predictions.predicate_logits[index, -1]).cpu().numpy()
-        )
-        segments = (
-            self.postprocessor.segmenter.candidates(predictions.panoptic, index)
-            if predictions.panoptic
-            else None
-        )
+        class_probs = predictions.class_logits[index, -1].flatten(0, 1).softmax(-1)
+        predicate_probs = self.predicate_loss.probabilities(predictions.predicate_logits[index, -1])
+        segments = None
+        if predictions.panoptic is not None:
+            segments = self.postprocessor.segmenter.candidates(predictions.panoptic, index)
         return self.postprocessor(
-            predictions.mask_logits(index), classes, predicates, frame, segments
+            predictions.mask_logits(index),
+            class_probs.cpu().numpy(),
+            predicate_probs.cpu().numpy(),
+            frame,
+            segments,
         )
+
+    def prepare_training(self) -> None:
+        """Load the tokenizer now, so that a machine that lacks it stops before the first step."""
+        if self.guidance is not None:
+            self.guidance.tokenize("")
+        if self.blip2 is not None and self.always_amp:
+            store_in_bf16(self.blip2)

@@ -1,152 +1,236 @@
-"""From a triplet model's slots to a scene graph.
+"""From CATQ's queries to a scene graph. The paper does not describe this step, so it is ours.
 
-Q: slots. Ends are numbered subjects first: slot i's subject is end i, and its object is end Q + i.
+Each query has two entities. They are numbered subjects first: query i's subject is entity i, and
+its object is entity Q + i.
+
+Q: queries   C: classes   P: predicates   h, w: the masks' height and width, at stride 4
 """
 
 from dataclasses import dataclass, replace
+from typing import Self
 
 import numpy as np
 import torch
+from detectron2.config import CfgNode
 from torch import Tensor
 
-from psg_blip.modeling.mask2former.panoptic import Frame, overlapping_masks
+from psg_blip.layers.mask_resizing import Frame, overlapping_masks
 from psg_blip.modeling.mask2former.postprocess import Candidates, Segmenter
-from psg_blip.structures import SceneGraph
+from psg_blip.structures import SceneGraph, Vocabulary
 
-SAME_OBJECT_IOU = 0.5
+SAME_OBJECT_IOU = 0.5  # two masks that overlap by more show the same object
 
 
 @dataclass(frozen=True, kw_only=True)
 class TripletPostprocessor:
+    """Merges the queries' masks into disjoint nodes, and joins those by the queries' predicates.
+
+    Args:
+        segmenter: makes candidate masks disjoint.
+        relation_threshold: a query gives nodes if its probability of some relation is over this.
+        missed_entity_threshold: in a grounded model, an entity that fits no segment becomes a node
+            if it scores over this.
+        predicates_per_query: how many of a query's best predicates the unmerged graph lists.
+    """
+
     segmenter: Segmenter
     relation_threshold: float
-    missed_end_threshold: float
-    predicates_per_slot: int
+    missed_entity_threshold: float
+    predicates_per_query: int
+
+    @classmethod
+    def from_config(cls, cfg: CfgNode, vocabulary: Vocabulary) -> Self:
+        inference = cfg.MODEL.INFERENCE
+        return cls(
+            segmenter=Segmenter.from_config(cfg, vocabulary),
+            relation_threshold=inference.RELATION_THRESHOLD,
+            missed_entity_threshold=inference.MISSED_END_THRESHOLD,
+            predicates_per_query=inference.PREDICATES_PER_SLOT,
+        )
 
     def __call__(
         self,
-        logits: Tensor,
-        classes: np.ndarray,
-        predicates: np.ndarray,
+        mask_logits: Tensor,
+        class_probs: np.ndarray,
+        predicate_probs: np.ndarray,
         frame: Frame,
         segments: Candidates | None = None,
     ) -> SceneGraph:
-        """logits: (2Q, h, w) masks. classes: (2Q, classes), and predicates: (Q, predicates + 1), are probabilities.
+        """Make one image's graph.
 
-        The nodes are made from the ends or, in a grounded model, from the `segments` and the ends that those miss.
+        Args:
+            mask_logits: (2Q, h, w).
+            class_probs: (2Q, C).
+            predicate_probs: (Q, P + 1). The last is for "no relation".
+            frame: the sizes of the model's input and of the photo.
+            segments: a grounded model's, from its fourth decoder. The nodes are then these, and
+                the entities that they miss.
+
+        Returns:
+            The graph, with the queries' own overlapping masks as its `unmerged`.
         """
-        masks = _binary(logits, frame)
+        masks = _binary_masks(mask_logits, frame)
         ious = _ious(masks, masks)
-        candidates, certainty = self._voted(logits, classes, predicates, ious)
-        fits = ious[:, candidates.slots]
+        candidates, class_scores = self._vote(mask_logits, class_probs, predicate_probs, ious)
+        candidate_ious = ious[:, candidates.queries]
+
         if segments is not None:
-            grounds = _ious(masks, _binary(segments.logits, frame))
-            missed = grounds[candidates.slots].max(1, initial=0) <= SAME_OBJECT_IOU
-            missed = np.flatnonzero(missed & (candidates.scores > self.missed_end_threshold))
-            arrays = (
-                np.append(a, b[missed]) for a, b in zip(segments[1:], candidates[1:], strict=True)
-            )
-            candidates = Candidates(
-                _with_cut_in(segments.logits, candidates.logits[missed]), *arrays
-            )
-            fits, certainty = (
-                np.hstack([grounds, fits[:, missed]]),
-                np.append(segments.scores, certainty[missed]),
-            )
-        nodes, best, node_of = self.segmenter(candidates, frame)
-        graph = _joined(nodes, certainty[best], fits, node_of, predicates)
-        graph.unmerged = self._unmerged(logits, classes, predicates, ious, frame)
+            segment_ious = _ious(masks, _binary_masks(segments.logits, frame))
+            fits_none = segment_ious[candidates.queries].max(1, initial=0) <= SAME_OBJECT_IOU
+            missed = np.flatnonzero(fits_none & (candidates.scores > self.missed_entity_threshold))
+            candidates = _add_candidates(segments, candidates, missed)
+            candidate_ious = np.hstack([segment_ious, candidate_ious[:, missed]])
+            class_scores = np.append(segments.scores, class_scores[missed])
+
+        nodes, best_candidates, node_of_candidate = self.segmenter(candidates, frame)
+        node_of_entity = _best_nodes(candidate_ious, node_of_candidate)
+        graph = _add_edges(nodes, class_scores[best_candidates], node_of_entity, predicate_probs)
+        graph.unmerged = self._unmerged(mask_logits, class_probs, predicate_probs, ious, frame)
         return graph
+
+    def _vote(
+        self,
+        mask_logits: Tensor,
+        class_probs: np.ndarray,
+        predicate_probs: np.ndarray,
+        ious: np.ndarray,
+    ) -> tuple[Candidates, np.ndarray]:
+        """Group the entities that show one object, and let them vote on its mask and its class.
+
+        Returns:
+            One candidate for each object, and the probability of each one's class.
+        """
+        relation_probs = np.tile(1 - predicate_probs[:, -1], 2)  # (2Q,)
+        # No loss has seen the masks of a query with no relation, so only the others vote.
+        has_mask = ious.diagonal() > 0
+        voters = np.flatnonzero((relation_probs > self.relation_threshold) & has_mask)
+        voter_scores = (relation_probs * class_probs.max(1))[voters]
+        group_of_voter = _group_greedily(ious[voters][:, voters] > SAME_OBJECT_IOU, voter_scores)
+        groups = np.unique(group_of_voter)
+        best_entities = voters[groups]
+
+        votes = np.zeros((len(groups), len(class_probs)), np.float32)
+        votes[:, voters] = (group_of_voter == groups[:, None]) * voter_scores
+        votes /= votes.sum(1, keepdims=True)
+        voted_probs = votes @ class_probs
+        class_scores = voted_probs.max(1)
+        candidates = Candidates(
+            logits=torch.einsum(
+                "ge,ehw->ghw", torch.from_numpy(votes).to(mask_logits), mask_logits
+            ),
+            labels=voted_probs.argmax(1),
+            scores=class_scores * relation_probs[best_entities],
+            queries=best_entities,
+        )
+        return candidates, class_scores
 
     def _unmerged(
         self,
-        logits: Tensor,
-        classes: np.ndarray,
-        predicates: np.ndarray,
+        mask_logits: Tensor,
+        class_probs: np.ndarray,
+        predicate_probs: np.ndarray,
         ious: np.ndarray,
         frame: Frame,
     ) -> SceneGraph:
-        """A row for each slot, with its own two masks, less the rows that repeat a better one."""
-        slots, labels, scores = len(predicates), classes.argmax(1), classes.max(1)
-        top = np.argsort(-predicates[:, :-1], axis=1, kind="stable")[:, : self.predicates_per_slot]
-        s, p = np.arange(slots).repeat(top.shape[1]), top.ravel()
-        o = s + slots
-        ranks = scores[s] * predicates[s, p] * scores[o]
-        same = (ious > SAME_OBJECT_IOU) & (labels == labels[:, None])
-        leaders = _leaders(same[s][:, s] & same[o][:, o] & (p == p[:, None]), ranks)
-        rows = np.argsort(-ranks, kind="stable")
-        rows = rows[leaders[rows] == rows]
-        ends, pairs = np.unique(np.column_stack([s, o])[rows], return_inverse=True)
-        masks = overlapping_masks(logits, frame)[ends]
-        edges = np.column_stack([pairs, p[rows]])
+        """A triplet for each query, with its own two masks, less those that repeat a better one."""
+        num_queries = len(predicate_probs)
+        labels = class_probs.argmax(1)
+        class_scores = class_probs.max(1)
+
+        ranked_predicates = np.argsort(-predicate_probs[:, :-1], axis=1, kind="stable")
+        best_predicates = ranked_predicates[:, : self.predicates_per_query]
+        subjects = np.arange(num_queries).repeat(best_predicates.shape[1])
+        objects = subjects + num_queries
+        predicates = best_predicates.ravel()
+        scores = class_scores[subjects] * predicate_probs[subjects, predicates]
+        scores *= class_scores[objects]
+
+        is_same_entity = (ious > SAME_OBJECT_IOU) & (labels == labels[:, None])
+        is_same_triplet = (
+            is_same_entity[subjects][:, subjects]
+            & is_same_entity[objects][:, objects]
+            & (predicates == predicates[:, None])
+        )
+        best_of_group = _group_greedily(is_same_triplet, scores)
+        ranking = np.argsort(-scores, kind="stable")
+        kept = ranking[best_of_group[ranking] == ranking]
+
+        entities, pairs = np.unique(np.column_stack([subjects, objects])[kept], return_inverse=True)
         return SceneGraph(
-            self.segmenter.vocabulary, labels[ends], masks, edges, scores[ends], ranks[rows]
+            self.segmenter.vocabulary,
+            labels=labels[entities],
+            masks=overlapping_masks(mask_logits, frame)[entities],
+            edges=np.column_stack([pairs, predicates[kept]]),
+            scores=class_scores[entities],
+            edge_scores=scores[kept],
         )
 
-    def _voted(
-        self, logits: Tensor, classes: np.ndarray, predicates: np.ndarray, ious: np.ndarray
-    ) -> tuple[Candidates, np.ndarray]:
-        """The objects at the ends, each once, and how certain their classes are."""
-        slots, related = len(predicates), np.tile(1 - predicates[:, -1], 2)
-        # No loss has seen the masks of a slot with no relation, so only the others make nodes.
-        trusted = np.flatnonzero((related > self.relation_threshold) & (ious.diagonal() > 0))
-        trust = (related * classes.max(1))[trusted]
-        leaders = _leaders(ious[trusted][:, trusted] > SAME_OBJECT_IOU, trust)
-        heads = np.unique(leaders)
 
-        # The copies of an object vote on its mask and its class.
-        votes = np.zeros((len(heads), 2 * slots), np.float32)
-        votes[:, trusted] = (leaders == heads[:, None]) * trust
-        votes /= votes.sum(1, keepdims=True)
-        voted = votes @ classes
-        labels, scores = voted.argmax(1), voted.max(1) * related[trusted[heads]]
-        candidates = torch.einsum("cn,nhw->chw", torch.from_numpy(votes).to(logits), logits)
-        return Candidates(candidates, labels, scores, trusted[heads]), voted.max(1)
-
-
-def _with_cut_in(segments: Tensor, ends: Tensor) -> Tensor:
-    """The logits of both. An end is cut out of each larger segment, which would otherwise win its pixels back."""
-    areas = (segments > 0).sum((1, 2), keepdim=True)
-    for end in ends:
-        segments = torch.where(areas > (end > 0).sum(), segments.minimum(-end), segments)
-    return torch.cat([segments, ends])
-
-
-def _binary(logits: Tensor, frame: Frame) -> Tensor:
+def _binary_masks(logits: Tensor, frame: Frame) -> Tensor:
+    """From (N, h, w) logits to (N, pixels) zeros and ones."""
     return (frame.unpadded(logits) > 0).flatten(1).float()
 
 
-def _ious(a: Tensor, b: Tensor) -> np.ndarray:
-    shared = a @ b.T
-    return (shared / (a.sum(1, keepdim=True) + b.sum(1) - shared).clamp(min=1)).cpu().numpy()
+def _ious(first: Tensor, second: Tensor) -> np.ndarray:
+    """(N, M), for (N, pixels) and (M, pixels) binary masks."""
+    intersections = first @ second.T
+    unions = first.sum(1, keepdim=True) + second.sum(1) - intersections
+    return (intersections / unions.clamp(min=1)).cpu().numpy()
 
 
-def _joined(
-    nodes: SceneGraph,
-    certainty: np.ndarray,
-    fits: np.ndarray,
-    node_of: np.ndarray,
-    predicates: np.ndarray,
-) -> SceneGraph:
-    """Any slot adds an edge between the two nodes that its ends fit best, and each ordered pair keeps its best edge.
+def _group_greedily(is_alike: np.ndarray, scores: np.ndarray) -> np.ndarray:
+    """As in non-maximum suppression, the best free item takes every free item that is like it.
 
-    fits: (2Q, candidates) IoUs, which count over SAME_OBJECT_IOU. node_of: each candidate's node, or -1.
+    Returns:
+        For each item, the index of the best item of its group.
     """
-    fits = np.column_stack([np.full(len(fits), SAME_OBJECT_IOU), fits * (node_of >= 0)])
-    s, o = np.append(-1, node_of)[fits.argmax(1)].reshape(2, -1)
-    rows = np.flatnonzero((s >= 0) & (o >= 0) & (s != o))
-    ranks = certainty[s[rows]] * predicates[rows, :-1].max(1) * certainty[o[rows]]
-    graph = replace(
-        nodes, edges=np.column_stack([s, o, predicates[:, :-1].argmax(1)])[rows], edge_scores=ranks
-    )
-    return graph.select_edges(np.argsort(-ranks, kind="stable")).one_edge_per_pair()
-
-
-def _leaders(alike: np.ndarray, scores: np.ndarray) -> np.ndarray:
-    """Greedy grouping: the best item that is still free leads every free item that is like it."""
-    leaders = np.full(len(scores), -1)
+    best_of_group = np.full(len(scores), -1)
     for index in np.argsort(-scores, kind="stable"):
-        if leaders[index] < 0:
-            leaders[alike[index] & (leaders < 0)] = index
-            leaders[index] = index
-    return leaders
+        if best_of_group[index] < 0:
+            best_of_group[is_alike[index] & (best_of_group < 0)] = index
+            best_of_group[index] = index
+    return best_of_group
+
+
+def _add_candidates(segments: Candidates, entities: Candidates, chosen: np.ndarray) -> Candidates:
+    """The segments, and then the chosen entities.
+
+    An entity is cut out of each larger segment, which would otherwise win its pixels back.
+    """
+    segment_logits = segments.logits
+    entity_logits = entities.logits[chosen]
+    areas = (segment_logits > 0).sum((1, 2), keepdim=True)
+    for logits in entity_logits:
+        is_larger = areas > (logits > 0).sum()
+        segment_logits = torch.where(is_larger, segment_logits.minimum(-logits), segment_logits)
+    return Candidates(
+        logits=torch.cat([segment_logits, entity_logits]),
+        labels=np.append(segments.labels, entities.labels[chosen]),
+        scores=np.append(segments.scores, entities.scores[chosen]),
+        queries=np.append(segments.queries, entities.queries[chosen]),
+    )
+
+
+def _best_nodes(candidate_ious: np.ndarray, node_of_candidate: np.ndarray) -> np.ndarray:
+    """(2Q,): the node of the candidate that each entity fits best, or -1 if it fits none."""
+    ious = candidate_ious * (node_of_candidate >= 0)
+    no_node = np.full(len(ious), SAME_OBJECT_IOU)  # a first column, which a candidate must beat
+    return np.append(-1, node_of_candidate)[np.column_stack([no_node, ious]).argmax(1)]
+
+
+def _add_edges(
+    nodes: SceneGraph,
+    class_scores: np.ndarray,
+    node_of_entity: np.ndarray,
+    predicate_probs: np.ndarray,
+) -> SceneGraph:
+    """Each query whose entities are two nodes gives an edge. An ordered pair keeps its best."""
+    subjects, objects = node_of_entity.reshape(2, -1)
+    queries = np.flatnonzero((subjects >= 0) & (objects >= 0) & (subjects != objects))
+    subjects = subjects[queries]
+    objects = objects[queries]
+    probs = predicate_probs[queries, :-1]
+    scores = class_scores[subjects] * probs.max(1) * class_scores[objects]
+    edges = np.column_stack([subjects, objects, probs.argmax(1)])
+    graph = replace(nodes, edges=edges, edge_scores=scores)
+    return graph.select_edges(np.argsort(-scores, kind="stable")).one_edge_per_pair()

@@ -126,9 +126,9 @@ class Mask2FormerCRF(Mask2Former):
     def postprocess(self, predictions: Predictions, index: int, frame: Frame) -> SceneGraph:
         candidates = self.segmenter.candidates(predictions, index)
         segments, best, _ = self.segmenter(candidates, frame)
-        evidence = predictions.class_logits[index, -1, 0, candidates.slots[best], :-1].log_softmax(
-            -1
-        )
+        evidence = predictions.class_logits[
+            index, -1, 0, candidates.queries[best], :-1
+        ].log_softmax(-1)
         levels = [level[index : index + 1] for level in predictions.levels]
         graph = self.crf.relate(levels, frame.resized, segments.masks, evidence=evidence)
         return replace(graph, scores=graph.scores * segments.scores)

@@ -1,6 +1,7 @@
 """The set losses of Mask2Former and of CATQ, at every decoder layer.
 
-B: images   L: supervised layers   E: ends   Q: slots   T: targets, padded   N: points   D: channels
+B: images   L: supervised layers   E: entities   Q: queries   T: targets, padded   N: points
+D: channels
 """
 
 from collections.abc import Callable
@@ -12,182 +13,215 @@ from detectron2.config import CfgNode, configurable
 from torch import Tensor, nn
 
 from psg_blip.data.records import Record
+from psg_blip.layers.casting import full_precision
 from psg_blip.layers.device import chunked
+from psg_blip.layers.point_sampling import sample_points
 from psg_blip.modeling.base.counts import StepCounts
 from psg_blip.modeling.base.predicate_loss import (
     CrossEntropyLoss,
     build_predicate_loss,
     cross_entropy,
 )
+from psg_blip.modeling.base.registries import MATCHER_REGISTRY, build_part
 
-from .matcher import assign, mask_costs
-from .targets import Predictions, Targets, build_targets, sample_points
+from .predictions import Predictions
+from .targets import Targets, build_targets
 
-LOGITS_AT_ONCE = 2**20
+LOGITS_AT_ONCE = 2**20  # on a CPU
 
 
 class Criterion(nn.Module):
-    """Slots are matched to triplets if there is a `predicate_loss`, and to segments otherwise."""
+    """Matches the queries to the targets, and gives the losses.
+
+    From a config it is built as `Criterion(cfg, num_predicates)`, with None for Mask2Former.
+
+    Args:
+        matcher: assigns queries to targets.
+        predicate_loss: with it the targets are triplets, and without it they are segments.
+        num_queries: Q.
+        weights: of the losses "class", "bce", "dice" and "predicate".
+        empty_weight: of an unmatched query's loss for "no object" or "no relation".
+        num_points: at which each mask's losses are computed.
+        uncertain_share: of those points, the share that are chosen where the mask is least certain.
+        oversample: the uncertain points are chosen among this many times `num_points`.
+    """
 
     @configurable
     def __init__(
         self,
         *,
+        matcher: nn.Module,
         predicate_loss: CrossEntropyLoss | None,
-        slots: int,
+        num_queries: int,
         weights: dict[str, float],
         empty_weight: float,
-        points: int,
+        num_points: int,
         uncertain_share: float,
         oversample: float,
     ) -> None:
         super().__init__()
-        self.predicate_loss, self.triplets = predicate_loss, predicate_loss is not None
-        self.slots, self.weights, self.empty_weight = slots, weights, empty_weight
-        self.points, self.uncertain = points, int(uncertain_share * points)
-        self.candidates = max(int(oversample * points), self.uncertain)
+        self.matcher = matcher
+        self.predicate_loss = predicate_loss
+        self.num_queries = num_queries
+        self.weights = weights
+        self.empty_weight = empty_weight
+        self.num_uncertain = int(uncertain_share * num_points)
+        self.num_candidates = max(int(oversample * num_points), self.num_uncertain)
+        self.num_uniform = num_points - self.num_uncertain
 
     @classmethod
-    def from_config(cls, cfg: CfgNode, predicates: int | None) -> dict[str, Any]:
-        own, loss = (
-            cfg.MODEL.LOSS,
-            None if predicates is None else build_predicate_loss(cfg, predicates),
-        )
+    def from_config(cls, cfg: CfgNode, num_predicates: int | None) -> dict[str, Any]:
+        loss = cfg.MODEL.LOSS
+        predicate_loss = None
+        empty_weight = loss.NO_OBJECT_WEIGHT
+        if num_predicates is not None:
+            predicate_loss = build_predicate_loss(cfg, num_predicates)
+            empty_weight = loss.NO_RELATION_WEIGHT
         return {
-            "predicate_loss": loss,
-            "slots": cfg.MODEL.DECODER.SLOTS,
+            "matcher": build_part(MATCHER_REGISTRY, cfg),
+            "predicate_loss": predicate_loss,
+            "num_queries": cfg.MODEL.DECODER.SLOTS,
             "weights": {
-                name: own[f"{name.upper()}_WEIGHT"]
-                for name in ("class", "bce", "dice", "predicate")
+                "class": loss.CLASS_WEIGHT,
+                "bce": loss.BCE_WEIGHT,
+                "dice": loss.DICE_WEIGHT,
+                "predicate": loss.PREDICATE_WEIGHT,
             },
-            "empty_weight": own.NO_OBJECT_WEIGHT if loss is None else own.NO_RELATION_WEIGHT,
-            "points": own.POINTS,
-            "uncertain_share": own.UNCERTAIN_SHARE,
-            "oversample": own.OVERSAMPLE,
+            "empty_weight": empty_weight,
+            "num_points": loss.POINTS,
+            "uncertain_share": loss.UNCERTAIN_SHARE,
+            "oversample": loss.OVERSAMPLE,
         }
 
     def forward(
         self, predictions: Predictions, batch: list[Record], counts: StepCounts
     ) -> dict[str, Tensor]:
-        """Weighted losses, each summed over layers and ends. Each sample has a "graph" and a "seed"."""
-        graphs, seeds = ([sample[key] for sample in batch] for key in ("graph", "seed"))
-        # An image's masks share one draw of points, so features and truth are sampled once for everything below.
-        points = self.candidates + self.points - self.uncertain
-        with torch.autocast(predictions.mask_features.device.type, enabled=False):
-            targets = build_targets(graphs, seeds, self.triplets, points, predictions.mask_features)
-            features = sample_points(predictions.mask_features.float(), targets.points)
-            slots = self.match(predictions, features, targets)
-            losses = self._label_losses(predictions, targets, slots, counts)
-            losses |= self._mask_losses(predictions, features, targets, slots, counts)
+        """The weighted losses, in fp32, each summed over the layers and the entities.
+
+        Args:
+            predictions: of every supervised layer.
+            batch: each sample has its true "graph", and a "seed" for its points.
+            counts: of the whole optimiser step.
+
+        Returns:
+            "loss_class", "loss_bce", "loss_dice" and, for triplets, "loss_predicate".
+        """
+        graphs = [sample["graph"] for sample in batch]
+        seeds = [sample["seed"] for sample in batch]
+        triplets = self.predicate_loss is not None
+        num_targets = counts.triplets if triplets else counts.segments
+        mask_features = predictions.mask_features
+
+        with full_precision(mask_features.device):
+            # An image's masks share one draw of points, so the features are sampled only once.
+            num_points = self.num_candidates + self.num_uniform
+            targets = build_targets(graphs, seeds, triplets, num_points, mask_features)
+            point_features = sample_points(mask_features.float(), targets.points)
+            matches = self.match(predictions, point_features, targets)
+            losses = self._label_losses(predictions, targets, matches, num_targets, counts.images)
+            losses |= self._mask_losses(predictions, point_features, targets, matches, num_targets)
         return {f"loss_{name}": self.weights[name] * loss for name, loss in losses.items()}
 
     @torch.no_grad()
-    def match(self, predictions: Predictions, features: Tensor, targets: Targets) -> Tensor:
-        """(B, L, T): each target's slot, or Q where it has none."""
-        points, truth = features[..., : self.points], targets.masks[..., : self.points]
-
-        def masks_cost(embeddings: Tensor) -> Tensor:
-            bce, dice = mask_costs(embeddings, points, truth)
-            return self.weights["bce"] * bce + self.weights["dice"] * dice
-
-        classes = predictions.class_logits.softmax(-1).take_along_dim(
-            targets.labels[:, None, :, None], dim=-1
-        )
-        costs = chunked(
-            masks_cost,
-            max(1, LOGITS_AT_ONCE // (self.slots * self.points)),
-            predictions.mask_embeddings,
-        )
-        costs -= self.weights["class"] * classes.sum(2)
+    def match(self, predictions: Predictions, point_features: Tensor, targets: Targets) -> Tensor:
+        """(B, L, T): each target's query, or Q if it has none. `point_features` is (B, D, N)."""
+        predicate_probs = None
         if self.predicate_loss is not None and predictions.predicate_logits is not None:
-            predicates = self.predicate_loss.log_probabilities(predictions.predicate_logits).exp()
-            costs -= self.weights["predicate"] * predicates.take_along_dim(
-                targets.predicates[:, None, None], dim=-1
-            )
-        return assign(costs, targets.counts)
+            log_probs = self.predicate_loss.log_probabilities(predictions.predicate_logits)
+            predicate_probs = log_probs.exp()
+        return self.matcher(predictions, targets, point_features, predicate_probs)
 
     def _label_losses(
-        self, predictions: Predictions, targets: Targets, slots: Tensor, counts: StepCounts
-    ) -> dict[str, Tensor]:
-        # One head alone may reject a slot, and so is trained on all slots: the predicate's, where there is one.
-        if self.predicate_loss is None or predictions.predicate_logits is None:
-            logits, labels = predictions.class_logits[:, :, 0], targets.labels[:, 0]
-            return {"class": self._all_slots_loss(cross_entropy, logits, labels, slots, counts)}
-        logits = self._matched(predictions.class_logits, slots)
-        losses = cross_entropy(logits, targets.labels[:, None].expand(logits.shape[:-1]))
-        return {
-            "class": self._mean_over_targets(losses, slots, counts),
-            "predicate": self._all_slots_loss(
-                self.predicate_loss, predictions.predicate_logits, targets.predicates, slots, counts
-            ),
-        }
-
-    def _all_slots_loss(
         self,
-        loss: Callable[..., Tensor],
-        logits: Tensor,
-        labels: Tensor,
-        slots: Tensor,
-        counts: StepCounts,
-    ) -> Tensor:
-        """A weighted mean over slots; unmatched ones take the last label. logits: (B, L, Q, ·). labels: (B, T)."""
-        empty = logits.shape[-1] - 1
-        wanted = slots.new_full((*slots.shape[:2], self.slots + 1), empty)
-        wanted = wanted.scatter(2, slots, labels[:, None].expand_as(slots))[..., :-1]
-        matched = self._total(counts)
-        total_weight = matched + self.empty_weight * (counts.images * self.slots - matched)
-        return (
-            loss(logits, wanted) * torch.where(wanted == empty, self.empty_weight, 1)
-        ).sum() / total_weight
+        predictions: Predictions,
+        targets: Targets,
+        matches: Tensor,
+        num_targets: Tensor,
+        num_images: Tensor,
+    ) -> dict[str, Tensor]:
+        """One head alone may reject a query, and so learns from all the queries.
+
+        That is the predicate head if there is one, and otherwise the class head.
+        """
+        num_unmatched = num_images * self.num_queries - num_targets
+        total_weight = num_targets + self.empty_weight * num_unmatched
+        if self.predicate_loss is None or predictions.predicate_logits is None:
+            logits = predictions.class_logits[:, :, 0]
+            loss = self._sum_over_queries(cross_entropy, logits, targets.labels[:, 0], matches)
+            return {"class": loss / total_weight}
+
+        logits = self._of_matched_queries(predictions.class_logits, matches)
+        class_losses = cross_entropy(logits, targets.labels[:, None].expand(logits.shape[:-1]))
+        predicate_loss = self._sum_over_queries(
+            self.predicate_loss, predictions.predicate_logits, targets.predicates, matches
+        )
+        return {
+            "class": self._sum_over_targets(class_losses, matches) / num_targets,
+            "predicate": predicate_loss / total_weight,
+        }
 
     def _mask_losses(
         self,
         predictions: Predictions,
-        features: Tensor,
+        point_features: Tensor,
         targets: Targets,
-        slots: Tensor,
-        counts: StepCounts,
+        matches: Tensor,
+        num_targets: Tensor,
     ) -> dict[str, Tensor]:
-        truth = targets.masks[:, None].expand(-1, slots.shape[1], -1, -1, -1)
-        if slots.shape[2] > self.slots:  # only the targets that got a slot have a loss
-            slots, matched = slots.topk(self.slots, largest=False)
-            images = torch.arange(len(slots), device=slots.device)[:, None, None]
-            truth = targets.masks.transpose(1, 2)[images, matched].transpose(2, 3)
-        logits = torch.einsum(
-            "bletd,bdn->bletn", self._matched(predictions.mask_embeddings, slots), features
-        )
-        layers = max(1, LOGITS_AT_ONCE // logits[:, 0].numel())
-        bce, dice = chunked(self._at_points, layers, truth, logits).unbind(-1)
+        batch_size, num_layers, max_targets = matches.shape
+        true_masks = targets.masks[:, None].expand(-1, num_layers, -1, -1, -1)
+        if max_targets > self.num_queries:  # keep only the targets that have a query
+            matches, kept = matches.topk(self.num_queries, largest=False)
+            images = torch.arange(batch_size, device=matches.device)[:, None, None]
+            true_masks = targets.masks.transpose(1, 2)[images, kept].transpose(2, 3)
+
+        embeddings = self._of_matched_queries(predictions.mask_embeddings, matches)
+        logits = torch.einsum("bletd,bdn->bletn", embeddings, point_features)
+        layers_at_once = max(1, LOGITS_AT_ONCE // logits[:, 0].numel())
+        bce, dice = chunked(self._bce_and_dice, layers_at_once, true_masks, logits).unbind(-1)
         return {
-            "bce": self._mean_over_targets(bce, slots, counts),
-            "dice": self._mean_over_targets(dice, slots, counts),
+            "bce": self._sum_over_targets(bce, matches) / num_targets,
+            "dice": self._sum_over_targets(dice, matches) / num_targets,
         }
 
-    def _at_points(self, truth: Tensor, logits: Tensor) -> Tensor:
-        """(B, L, E, T, N) to (B, L, E, T, 2): binary cross-entropy and dice."""
-        if self.uncertain:
-            doubtful = (
-                logits[..., : self.candidates]
-                .detach()
-                .abs()
-                .topk(self.uncertain, largest=False, sorted=False)
-            )
-            rest = torch.arange(self.candidates, logits.shape[-1], device=logits.device).expand(
-                *logits.shape[:-1], -1
-            )
-            chosen = torch.cat([doubtful.indices, rest], dim=-1)
-            logits, truth = logits.gather(-1, chosen), truth.gather(-1, chosen)
-        bce = F.binary_cross_entropy_with_logits(logits, truth, reduction="none").mean(-1)
-        scores = logits.sigmoid()
-        dice = 1 - (2 * (scores * truth).sum(-1) + 1) / (scores.sum(-1) + truth.sum(-1) + 1)
+    def _bce_and_dice(self, true_masks: Tensor, logits: Tensor) -> Tensor:
+        """From two of (B, L, E, T, N) to (B, L, E, T, 2)."""
+        if self.num_uncertain:
+            chosen = self._choose_points(logits)
+            logits = logits.gather(-1, chosen)
+            true_masks = true_masks.gather(-1, chosen)
+        bce = F.binary_cross_entropy_with_logits(logits, true_masks, reduction="none").mean(-1)
+        probs = logits.sigmoid()
+        overlap = (probs * true_masks).sum(-1)
+        dice = 1 - (2 * overlap + 1) / (probs.sum(-1) + true_masks.sum(-1) + 1)
         return torch.stack([bce, dice], -1)
 
-    def _matched(self, per_slot: Tensor, slots: Tensor) -> Tensor:
-        """(B, L, E, Q, ·) to (B, L, E, T, ·). A target with no slot borrows one, and counts for nothing."""
-        return per_slot.take_along_dim(slots.clamp(max=self.slots - 1)[:, :, None, :, None], dim=3)
+    def _choose_points(self, logits: Tensor) -> Tensor:
+        """PointRend's sampling: each mask's least certain candidates, and the uniform points."""
+        certainty = logits[..., : self.num_candidates].detach().abs()
+        uncertain = certainty.topk(self.num_uncertain, largest=False, sorted=False).indices
+        uniform = torch.arange(self.num_candidates, logits.shape[-1], device=logits.device)
+        return torch.cat([uncertain, uniform.expand(*logits.shape[:-1], -1)], dim=-1)
 
-    def _mean_over_targets(self, losses: Tensor, slots: Tensor, counts: StepCounts) -> Tensor:
-        return (losses * (slots < self.slots)[:, :, None]).sum() / self._total(counts)
+    def _of_matched_queries(self, per_query: Tensor, matches: Tensor) -> Tensor:
+        """From (B, L, E, Q, ·) to (B, L, E, T, ·). A target that has no query borrows the last."""
+        queries = matches.clamp(max=self.num_queries - 1)
+        return per_query.take_along_dim(queries[:, :, None, :, None], dim=3)
 
-    def _total(self, counts: StepCounts) -> Tensor:
-        return counts.triplets if self.triplets else counts.segments
+    def _sum_over_targets(self, losses: Tensor, matches: Tensor) -> Tensor:
+        """The sum of (B, L, E, T) losses, over the targets that have a query."""
+        return (losses * (matches < self.num_queries)[:, :, None]).sum()
+
+    def _sum_over_queries(
+        self, loss: Callable[..., Tensor], logits: Tensor, labels: Tensor, matches: Tensor
+    ) -> Tensor:
+        """The weighted loss of (B, L, Q, ·) logits, given the targets' (B, T) labels.
+
+        An unmatched query takes the last label, "no object" or "no relation".
+        """
+        empty = logits.shape[-1] - 1
+        query_labels = matches.new_full((*matches.shape[:2], self.num_queries + 1), empty)
+        query_labels = query_labels.scatter(2, matches, labels[:, None].expand_as(matches))
+        query_labels = query_labels[..., :-1]  # the last took the targets that have no query
+        weights = torch.where(query_labels == empty, self.empty_weight, 1)
+        return (loss(logits, query_labels) * weights).sum()

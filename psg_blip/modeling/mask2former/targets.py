@@ -1,128 +1,104 @@
-"""What the matcher and the losses compare. A target is a segment (one end) or a triplet (two ends).
+"""The truth that the matcher and the losses read. A target is a segment, or a triplet.
 
-B: images   L: supervised layers   E: ends   Q: slots   T: targets, padded   N: points   D: channels
+B: images   T: targets, padded   N: points
+E: entities of a target: one segment, or a triplet's subject and object
 """
 
-import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
-import torch
-import torch.nn.functional as F
 from torch import Tensor
 
 from psg_blip.layers.device import to_device
+from psg_blip.layers.mask_resizing import STRIDE
+from psg_blip.layers.point_sampling import sample_masks
+from psg_blip.modeling.base.image_model import padded_size
 from psg_blip.structures import SceneGraph
 from psg_blip.structures.masks import IdMap
 
-
-@dataclass
-class Predictions:
-    """Masks stay factorised: a mask's logits are its embedding times the mask features."""
-
-    class_logits: Tensor  # (B, L, E, Q, classes)
-    mask_embeddings: Tensor  # (B, L, E, Q, D)
-    mask_features: Tensor  # (B, D, H / 4, W / 4)
-    predicate_logits: Tensor | None = None  # (B, L, Q, predicates + 1)
-    panoptic: "Predictions | None" = None  # a grounded model's, from its fourth decoder
-    levels: Sequence[Tensor] = ()  # the pixel decoder's
-
-    def tensors(self) -> list[Tensor]:
-        own = [self.class_logits, self.mask_embeddings, self.mask_features, self.predicate_logits]
-        return [x for x in own if x is not None] + (
-            self.panoptic.tensors() if self.panoptic else []
-        )
-
-    def mask_logits(self, image: int, rows: np.ndarray | slice = slice(None)) -> Tensor:
-        """(E × Q, H / 4, W / 4), or those rows of it, from the last layer."""
-        embeddings = self.mask_embeddings[image, -1].flatten(0, 1)[rows]
-        return torch.einsum("qd,dhw->qhw", embeddings, self.mask_features[image].float())
+from .predictions import Predictions as Predictions
 
 
 @dataclass
 class Targets:
-    counts: list[int]  # of real targets in each image
+    """A batch's targets. Their masks are known only at some random points."""
+
+    counts: list[int]  # of the real targets in each image; the rest are padding
     labels: Tensor  # (B, E, T)
     predicates: Tensor  # (B, T)
-    masks: Tensor  # (B, E, T, N), at the points
-    points: Tensor  # (B, 1, N, 2), as grid_sample takes them
+    masks: Tensor  # (B, E, T, N), from 0 to 1
+    points: Tensor  # (B, 1, N, 2), x and y from -1 to 1
 
 
 def build_targets(
     graphs: Sequence[SceneGraph],
     seeds: Sequence[int],
     triplets: bool,
-    points: int,
-    features: Tensor,
+    num_points: int,
+    mask_features: Tensor,
 ) -> Targets:
-    """Draws each image's points from its seed, over the padded image, and samples its true masks there."""
-    rows = [target_rows(graph, triplets) for graph in graphs]
-    batch, ends, most = len(graphs), 1 + triplets, max(1, *map(len, rows))
-    nodes, labels = np.zeros((2, batch, ends, most), np.int64)
-    predicates = np.zeros((batch, most), np.int64)
-    ids = np.full((batch, max(1, *(len(graph.labels) for graph in graphs))), -1, np.int32)
-    pixels = np.zeros((batch, 4 * features.shape[2], 4 * features.shape[3]), np.int32)
-    for b, (graph, row) in enumerate(zip(graphs, rows, strict=True)):
-        used, index = np.unique(row[:, :ends].T, return_inverse=True)
-        masks = graph.masks[used]
-        assert isinstance(masks, IdMap), "training takes the id map that TrainingMapper gives"
-        nodes[b, :, : len(row)], labels[b, :, : len(row)] = index, graph.labels[used][index]
-        predicates[b, : len(row)], ids[b, : len(used)] = row[:, 2], masks.ids
-        pixels[b, : masks.size[0], : masks.size[1]] = masks.pixels
-    grid = np.stack(
-        [np.random.default_rng(seed).random((1, points, 2), np.float32) * 2 - 1 for seed in seeds]
-    )
-
-    image, wanted, ends_at, places, classes, relations = (
-        to_device(array, features.device)
-        for array in (pixels, ids[:, : nodes.max() + 1], nodes, grid, labels, predicates)
-    )
-    sampled = sample_masks(image, wanted, places)
-    masks_at_points = sampled[:, None].take_along_dim(ends_at[..., None], dim=2)
-    return Targets([len(row) for row in rows], classes, relations, masks_at_points, places)
-
-
-def target_rows(graph: SceneGraph, triplets: bool) -> np.ndarray:
-    """(T, 3) as the graph's edges. Segments, crowds aside, stand as edges from themselves to themselves."""
-    return graph.edges if triplets else np.flatnonzero(~graph.crowd)[:, None] * np.array([1, 1, 0])
-
-
-def sample_masks(id_maps: Tensor, ids: Tensor, points: Tensor) -> Tensor:
-    """The masks of these ids at the points, bilinearly. No mask is ever made in full.
+    """Draw each image's points, and sample its true masks there.
 
     Args:
-        id_maps: (B, H, W) each pixel's segment id.
-        ids: (B, M).
-        points: (B, 1, N, 2), as grid_sample takes them.
-
-    Returns:
-        (B, M, N).
+        graphs: the truth, with the id maps that `TrainingMapper` gives.
+        seeds: one for each image's points.
+        triplets: whether the targets are the graphs' edges. Otherwise they are the segments.
+        num_points: N.
+        mask_features: (B, D, H / 4, W / 4), which give the batch's padded size and its device.
     """
-    _, height, width = id_maps.shape
-    x = ((points[:, 0, :, 0] + 1) * width - 1) / 2
-    y = ((points[:, 0, :, 1] + 1) * height - 1) / 2
-    # The four nearest pixels lie along a new axis.
-    columns = x.floor()[:, None] + torch.arange(4, device=x.device)[:, None] % 2
-    rows = y.floor()[:, None] + torch.arange(4, device=x.device)[:, None] // 2
-    weights = (1 - (columns - x[:, None]).abs()) * (1 - (rows - y[:, None]).abs())
-    weights *= (columns >= 0) & (columns < width) & (rows >= 0) & (rows < height)
-    places = rows.long().clamp(0, height - 1) * width + columns.long().clamp(0, width - 1)
-    owners = id_maps.flatten(1).gather(1, places.flatten(1)).view_as(places)
+    batch_size = len(graphs)
+    num_entities = 2 if triplets else 1
+    size = STRIDE * mask_features.shape[2], STRIDE * mask_features.shape[3]
+    rows = [_target_rows(graph, triplets) for graph in graphs]
+    max_targets = max(1, *map(len, rows))
+    max_nodes = max(1, *(len(graph.labels) for graph in graphs))
 
-    masks = weights.new_zeros(*ids.shape, points.shape[2])
-    for corner in range(4):
-        masks += (owners[:, None, corner] == ids[..., None]) * weights[:, None, corner]
-    return masks
+    labels = np.zeros((batch_size, num_entities, max_targets), np.int64)
+    predicates = np.zeros((batch_size, max_targets), np.int64)
+    id_maps = np.zeros((batch_size, *size), np.int32)
+    # A segment that is in several targets is sampled once. `mask_index` points into `segment_ids`.
+    segment_ids = np.full((batch_size, max_nodes), -1, np.int32)
+    mask_index = np.zeros_like(labels)
+    for image, (graph, targets) in enumerate(zip(graphs, rows, strict=True)):
+        nodes, index = np.unique(targets[:, :num_entities].T, return_inverse=True)
+        masks = graph.masks[nodes]
+        assert isinstance(masks, IdMap), "training takes the id map that TrainingMapper gives"
+        labels[image, :, : len(targets)] = graph.labels[nodes][index]
+        predicates[image, : len(targets)] = targets[:, 2]
+        id_maps[image, : masks.size[0], : masks.size[1]] = masks.pixels
+        segment_ids[image, : len(nodes)] = masks.ids
+        mask_index[image, :, : len(targets)] = index
+    drawn = [
+        _draw_points(seed, num_points, graph.masks.size, size)
+        for seed, graph in zip(seeds, graphs, strict=True)
+    ]
 
-
-def sample_points(maps: Tensor, points: Tensor) -> Tensor:
-    """(B, C, H, W) to (B, C, N), bilinearly."""
-    groups = math.gcd(
-        maps.shape[1], 32
-    )  # grid_sample works in parallel over images, but not over channels
-    grouped, places = (
-        maps.contiguous().view(len(maps) * groups, -1, *maps.shape[2:]),
-        points.repeat_interleave(groups, 0),
+    device = mask_features.device
+    points = to_device(np.stack(drawn), device)
+    used_ids = segment_ids[:, : mask_index.max() + 1]
+    sampled = sample_masks(to_device(id_maps, device), to_device(used_ids, device), points)
+    return Targets(
+        counts=[len(targets) for targets in rows],
+        labels=to_device(labels, device),
+        predicates=to_device(predicates, device),
+        masks=sampled[:, None].take_along_dim(to_device(mask_index, device)[..., None], dim=2),
+        points=points,
     )
-    return F.grid_sample(grouped, places, align_corners=False).view(*maps.shape[:2], -1)
+
+
+def _target_rows(graph: SceneGraph, triplets: bool) -> np.ndarray:
+    """(T, 3), as a graph's edges are. A segment stands as an edge from itself to itself."""
+    if triplets:
+        return graph.edges
+    segments = np.flatnonzero(~graph.crowd)
+    return np.column_stack([segments, segments, np.zeros_like(segments)])
+
+
+def _draw_points(
+    seed: int, num_points: int, image_size: tuple[int, int], batch_size: tuple[int, int]
+) -> np.ndarray:
+    """(1, N, 2) uniform points. None is spent on the padding that a larger neighbour causes."""
+    extent = np.divide(padded_size(image_size), batch_size, dtype=np.float32)[::-1]
+    uniform = np.random.default_rng(seed).random((1, num_points, 2), np.float32)
+    return uniform * extent * 2 - 1

@@ -1,10 +1,11 @@
-"""Mask2Former's masked decoder: one for Mask2Former, or CATQ's three (subject, object, relation) side by side.
+"""Mask2Former's masked decoder. CATQ runs three of them side by side, in one call.
 
-T: decoders   E: those that predict a class and a mask   B: images   Q: slots   N: a level's tokens   D: channels
+T: decoders: 1 in Mask2Former; 3 in CATQ, for the subject, the object and the relation
+E: those that predict a class and a mask: 1 in Mask2Former, and the first 2 in CATQ
+B: images   L: supervised layers   Q: queries   N: pixels of a feature level   D: channels
 """
 
-from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 import torch.nn.functional as F
@@ -12,124 +13,173 @@ from detectron2.config import CfgNode, configurable
 from torch import Tensor, nn
 
 from psg_blip.layers import stacked
+from psg_blip.layers.attention import attend_everywhere_if_empty
+from psg_blip.layers.casting import to_autocast_dtype
 
-from .pixel_decoder import LEVELS, sine_positions, to_tokens
-from .targets import Predictions
+from .pixel_decoder import LEVELS, to_tokens
+from .position_encoding import sine_positions
+from .predictions import Predictions
+
+
+class Memory(NamedTuple):
+    """One level of the pixel decoder, as the cross-attention reads it."""
+
+    keys: Tensor  # (T, B, N, D), with the positions added
+    values: Tensor  # (T, B, N, D)
+    mask_features: Tensor  # (B, D, N), resized to this level
 
 
 class DecoderLayer(nn.Module):
-    def __init__(self, copies: int, dim: int, heads: int, ffn_dim: int) -> None:
-        super().__init__()
-        self.cross_attention = stacked.CrossAttention(copies, dim, heads)
-        self.self_attention = stacked.Attention(copies, dim, heads)
-        self.ffn = stacked.MLP(copies, dim, ffn_dim, dim)
-        self.cross_norm, self.self_norm, self.ffn_norm = (
-            stacked.LayerNorm(copies, dim) for _ in range(3)
-        )
+    """Masked cross-attention, then self-attention, then a feed-forward network."""
 
-    def forward(
-        self, x: Tensor, positions: Tensor, source: Sequence[Tensor], allowed: Tensor
-    ) -> Tensor:
-        x = self.cross_norm(x + self.cross_attention(x + positions, *source, allowed))
-        placed = x + positions
-        x = self.self_norm(x + self.self_attention(placed, placed, x))
+    def __init__(self, num_decoders: int, dim: int, num_heads: int, ffn_dim: int) -> None:
+        super().__init__()
+        self.cross_attention = stacked.Attention(num_decoders, dim, num_heads)
+        self.self_attention = stacked.Attention(num_decoders, dim, num_heads)
+        self.ffn = stacked.MLP(num_decoders, dim, ffn_dim, dim)
+        self.cross_norm = stacked.LayerNorm(num_decoders, dim)
+        self.self_norm = stacked.LayerNorm(num_decoders, dim)
+        self.ffn_norm = stacked.LayerNorm(num_decoders, dim)
+
+    def forward(self, x: Tensor, positions: Tensor, memory: Memory, attn_mask: Tensor) -> Tensor:
+        """Update the queries.
+
+        Args:
+            x: (T, B, Q, D), the queries.
+            positions: (T, 1, Q, D), their embeddings.
+            memory: the level to attend to.
+            attn_mask: (T, B, Q, N), True where a query may attend.
+
+        Returns:
+            (T, B, Q, D).
+        """
+        attended = self.cross_attention(x + positions, memory.keys, memory.values, attn_mask)
+        x = self.cross_norm(x + attended)
+        with_positions = to_autocast_dtype(x + positions)
+        x = self.self_norm(x + self.self_attention(with_positions, with_positions, x))
         return self.ffn_norm(x + self.ffn(x))
 
 
 class MaskedDecoder(nn.Module):
+    """Learned queries attend to the levels in turn, each within the mask that it predicts so far.
+
+    From a config it is built as `MaskedDecoder(cfg, num_classes)`.
+
+    Args:
+        num_classes: without "no object".
+        num_queries: Q.
+        dim: D.
+        num_layers: of the decoder.
+        num_heads: of its attention.
+        ffn_dim: the width of its feed-forward networks.
+    """
+
+    num_decoders = 1  # T
+    num_entities = 1  # E
+
     @configurable
     def __init__(
         self,
         *,
-        triplets: bool,
-        soag: bool,
-        classes: int,
-        slots: int,
+        num_classes: int,
+        num_queries: int,
         dim: int,
-        layers: int,
-        heads: int,
+        num_layers: int,
+        num_heads: int,
         ffn_dim: int,
     ) -> None:
         super().__init__()
-        self.copies, self.ends = (3, 2) if triplets else (1, 1)
-        self.slots, self.soag = slots, soag
-        self.queries = nn.Parameter(torch.randn(self.copies, slots, dim))
-        self.positions = nn.Parameter(torch.randn(self.copies, slots, dim))
-        self.level_embed = nn.Parameter(torch.randn(self.copies, len(LEVELS), dim))
+        self.num_queries = num_queries
+        self.queries = nn.Parameter(torch.randn(self.num_decoders, num_queries, dim))
+        self.positions = nn.Parameter(torch.randn(self.num_decoders, num_queries, dim))
+        self.level_embed = nn.Parameter(torch.randn(self.num_decoders, len(LEVELS), dim))
         self.layers = nn.ModuleList(
-            DecoderLayer(self.copies, dim, heads, ffn_dim) for _ in range(layers)
+            DecoderLayer(self.num_decoders, dim, num_heads, ffn_dim) for _ in range(num_layers)
         )
-        self.norm = stacked.LayerNorm(self.copies, dim)
-        self.class_head = stacked.Linear(self.ends, dim, classes + 1)
-        self.mask_head = stacked.MLP(self.ends, dim, dim, dim, dim)
+        self.norm = stacked.LayerNorm(self.num_decoders, dim)
+        self.class_head = stacked.Linear(self.num_entities, dim, num_classes + 1)
+        self.mask_head = stacked.MLP(self.num_entities, dim, dim, dim, dim)
 
     @classmethod
-    def from_config(cls, cfg: CfgNode, classes: int, triplets: bool) -> dict[str, Any]:
-        own = cfg.MODEL.DECODER
+    def from_config(cls, cfg: CfgNode, num_classes: int) -> dict[str, Any]:
+        settings = cfg.MODEL.DECODER
         return {
-            "triplets": triplets,
-            "soag": cfg.MODEL.CATQ.SOAG,
-            "classes": classes,
-            "slots": own.SLOTS,
+            "num_classes": num_classes,
+            "num_queries": settings.SLOTS,
             "dim": cfg.MODEL.DIM,
-            "layers": own.LAYERS,
-            "heads": own.HEADS,
-            "ffn_dim": own.FFN_DIM,
+            "num_layers": settings.LAYERS,
+            "num_heads": settings.HEADS,
+            "ffn_dim": settings.FFN_DIM,
         }
 
     def forward(
         self, levels: list[Tensor], mask_features: Tensor, shared_positions: Tensor | float = 0
     ) -> list[Tensor]:
-        """The slots' states, (T, B, Q, D), before the first layer and after each."""
-        sources = []
-        for level, embedding in zip(levels, self.level_embed.unbind(1), strict=True):
-            _, dim, height, width = level.shape
-            values = to_tokens(level)
-            # Resizing commutes with the mask product, so no layer needs a mask at full size.
-            resized = F.interpolate(
-                mask_features.detach(), (height, width), mode="bilinear"
-            ).flatten(2)
-            sources.append(
-                (
-                    values + sine_positions(height, width, dim, level.device),
-                    values,
-                    embedding,
-                    resized,
-                )
-            )
+        """Decode.
 
+        Args:
+            levels: the pixel decoder's, each (B, D, H / stride, W / stride).
+            mask_features: (B, D, H / 4, W / 4).
+            shared_positions: (Q, D), added to the queries' positions in all the decoders.
+
+        Returns:
+            The (T, B, Q, D) queries, before the first layer and after each.
+        """
+        memories = [
+            self._memory(level, embedding, mask_features)
+            for level, embedding in zip(levels, self.level_embed.unbind(1), strict=True)
+        ]
         positions = (self.positions + shared_positions)[:, None]
-        states = [self.queries[:, None].expand(-1, len(mask_features), -1, -1)]
+        x = self.queries[:, None].expand(-1, len(mask_features), -1, -1)
+        per_layer = [x]
         for index, layer in enumerate(self.layers):
-            *source, resized = sources[index % len(sources)]
-            states.append(
-                layer(states[-1], positions, source, self.attention_masks(states[-1], resized))
-            )
-        return states
+            memory = memories[index % len(memories)]
+            x = layer(x, positions, memory, self.attention_masks(x, memory.mask_features))
+            per_layer.append(x)
+        return per_layer
 
-    def read(self, states: list[Tensor], mask_features: Tensor) -> tuple[Predictions, Tensor]:
-        """The heads' outputs, in fp32, and the normalised states. Inference reads only the last layer's."""
-        normed = self.norm(torch.stack(states if self.training else states[-1:], dim=2))
-        classes, masks = (
-            head(normed[: self.ends]).float().movedim(0, 2)
-            for head in (self.class_head, self.mask_head)
-        )
-        return Predictions(classes, masks, mask_features), normed
+    def forward_heads(
+        self, per_layer: list[Tensor], mask_features: Tensor
+    ) -> tuple[Predictions, Tensor]:
+        """Predict classes and masks: in training from every layer, and otherwise from the last.
+
+        Args:
+            per_layer: what `forward` gives.
+            mask_features: (B, D, H / 4, W / 4).
+
+        Returns:
+            The predictions, in fp32, and the normalised (T, B, L, Q, D) queries.
+        """
+        supervised = per_layer if self.training else per_layer[-1:]
+        queries = self.norm(torch.stack(supervised, dim=2))
+        entities = to_autocast_dtype(queries[: self.num_entities])
+        class_logits = self.class_head(entities).float().movedim(0, 2)
+        mask_embeddings = self.mask_head(entities).float().movedim(0, 2)
+        return Predictions(class_logits, mask_embeddings, mask_features), queries
 
     @torch.no_grad()
-    def attention_masks(self, state: Tensor, mask_features: Tensor) -> Tensor:
-        """(T, B, Q, N): a slot attends within its mask, or everywhere if that is empty. mask_features: (B, D, N)."""
-        inside = (
-            torch.einsum(
-                "ebqd,bdn->ebqn", self.mask_head(self.norm(state)[: self.ends]), mask_features
-            )
-            >= 0
-        )
-        if (
-            self.copies > self.ends
-        ):  # SOAG: the relation's mask is the union of its subject's and its object's
-            union = inside[:1] | inside[1:]
-            inside = torch.cat([inside, union if self.soag else torch.ones_like(union)])
-        return inside | (
-            inside.view(torch.uint8).amax(-1, keepdim=True) == 0
-        )  # any() is slow on the CPU
+    def attention_masks(self, queries: Tensor, mask_features: Tensor) -> Tensor:
+        """Where each query may attend: within its mask, or everywhere if that is empty.
+
+        Args:
+            queries: (T, B, Q, D).
+            mask_features: (B, D, N).
+
+        Returns:
+            (T, B, Q, N) booleans.
+        """
+        embeddings = self.mask_head(self.norm(queries)[: self.num_entities])
+        masks = torch.einsum("ebqd,bdn->ebqn", embeddings, mask_features) >= 0
+        return attend_everywhere_if_empty(self.masks_of_decoders(masks))
+
+    def masks_of_decoders(self, masks: Tensor) -> Tensor:
+        """From the (E, B, Q, N) predicted masks to (T, B, Q, N), one for each decoder."""
+        return masks
+
+    def _memory(self, level: Tensor, embedding: Tensor, mask_features: Tensor) -> Memory:
+        _, dim, height, width = level.shape
+        values = to_tokens(level).contiguous() + embedding[:, None, None]
+        keys = values + sine_positions(height, width, dim, level.device)
+        # Resizing commutes with the mask product, so no layer needs a mask at its full size.
+        resized = F.interpolate(mask_features.detach(), (height, width), mode="bilinear")
+        return Memory(*map(to_autocast_dtype, (keys, values, resized.flatten(2))))

@@ -9,13 +9,8 @@ from transformers import Blip2Config, Blip2ForImageTextRetrieval
 from psg_blip import Predictor, PsgError, SceneGraph, Vocabulary
 from psg_blip.checkpoint import save_checkpoint
 from psg_blip.config import BLIP2_URL
-from psg_blip.modeling.blip2.weights import (
-    BERT,
-    build_blip2,
-    is_public,
-    load_tokenizer,
-    tokenizer_source,
-)
+from psg_blip.modeling.blip2.tokenizer import BERT, clean_caption, load_tokenizer, tokenizer_source
+from psg_blip.modeling.blip2.weights import build_blip2, is_public
 from psg_blip.modeling.catq.text_guidance import TextGuidance, sentences
 from tests.helpers import config, graph_of, small_model, stir, stored, strips
 
@@ -162,6 +157,12 @@ def test_sentences():
     ]
 
 
+def test_captions_are_cleaned_as_lavis_cleans_them():
+    assert clean_caption('The Cat (old) is on: the T-shirt.  The "dog", too!') == (
+        "the cat old is on the t-shirt the dog , too"
+    )
+
+
 def test_berts_tokenizer_and_its_512_positions():
     assert tokenizer_source(config(file="catq_plus_R50.yaml").MODEL.BLIP2) == BERT
     assert load_tokenizer(BERT, 30523)("The cat is on the dog") == [
@@ -178,19 +179,19 @@ def test_berts_tokenizer_and_its_512_positions():
         load_tokenizer(BERT, 1024)
 
     blip2 = small_model("MODEL.BLIP2.QFORMER.vocab_size", 30523)[1].blip2
-    guidance = TextGuidance(with_image=True, weight=1, tokenizer=BERT)
+    guidance = TextGuidance(blip2, with_image=True, weight=1, tokenizer=BERT)
     words = Vocabulary(("cat", "dog"), (), tuple(f"predicate number {i} of" for i in range(100)))
     graph = SceneGraph(words, [0, 1], None, [(0, 1, p) for p in range(100)])
-    ids = guidance.token_ids(blip2, [". ".join(sentences(graph))])
+    ids = guidance.token_ids([". ".join(sentences(graph))])
     assert ids.shape == (1, 512) and ids[0, -1] == 102
-    assert guidance.targets(blip2, torch.randn(1, 17, 32), [graph]).isfinite().all()
+    assert guidance.targets(torch.randn(1, 17, 32), [graph]).isfinite().all()
 
 
 @pytest.mark.parametrize("with_image", [True, False])
 def test_guidance_against_a_loop(with_image):
     blip2 = stir(small_model()[1].blip2.requires_grad_(True)).requires_grad_(False)
     guidance, masks = (
-        TextGuidance(with_image=with_image, weight=15, tokenizer=""),
+        TextGuidance(blip2, with_image=with_image, weight=15, tokenizer=""),
         strips((0, 5), (5, 9)),
     )
     graphs = [
@@ -201,14 +202,12 @@ def test_guidance_against_a_loop(with_image):
     for b in (0, 2):
         texts = sentences(graphs[b])
         if with_image:
-            targets = blip2.query(
-                patches[b : b + 1], guidance.token_ids(blip2, [". ".join(texts)])
-            )[0]
+            targets = blip2.query(patches[b : b + 1], guidance.token_ids([". ".join(texts)]))[0]
         else:
-            targets = [blip2.read(guidance.token_ids(blip2, [text]))[0] for text in texts]
-        for slot in lifted[b]:
+            targets = [blip2.read(guidance.token_ids([text]))[0] for text in texts]
+        for query in lifted[b]:
             nearest = targets[
-                int(np.argmax([torch.cosine_similarity(slot, target, 0) for target in targets]))
+                int(np.argmax([torch.cosine_similarity(query, target, 0) for target in targets]))
             ]
-            expected += 15 * (slot - nearest).abs().mean() / 6
-    torch.testing.assert_close(guidance(blip2, patches, graphs, lifted), expected)
+            expected += 15 * (query - nearest).abs().mean() / 6
+    torch.testing.assert_close(guidance(lifted, patches, graphs), expected)

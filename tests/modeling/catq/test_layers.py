@@ -4,7 +4,7 @@ import torch.nn.functional as F
 from torch import nn
 
 from psg_blip.layers import stacked
-from psg_blip.modeling.catq.context_fusion import ContextFusion, SlotAttention
+from psg_blip.modeling.catq.context_fusion import Context, ContextFusionLayer, TripletAttention
 from psg_blip.modeling.catq.relation_visual_decoder import RelationVisualDecoder
 from tests.helpers import small_model, stir
 
@@ -15,8 +15,8 @@ def test_stacked_attention_is_three_of_pytorchs():
         torch.randn(3, 2, 5, 8),
         torch.randn(3, 2, 7, 8),
     )
-    allowed = torch.rand(3, 2, 5, 7) < 0.6
-    allowed[..., 0] = True
+    attn_mask = torch.rand(3, 2, 5, 7) < 0.6
+    attn_mask[..., 0] = True
     for t in range(3):
         theirs, projections = (
             nn.MultiheadAttention(8, 2, batch_first=True),
@@ -28,19 +28,21 @@ def test_stacked_attention_is_three_of_pytorchs():
             ours.out.weight[t],
             ours.out.bias[t],
         )
-        expected = theirs(x[t], keys[t], -keys[t], attn_mask=~allowed[t].repeat_interleave(2, 0))[0]
-        torch.testing.assert_close(ours(x, keys, -keys, allowed)[t], expected)
+        expected = theirs(x[t], keys[t], -keys[t], attn_mask=~attn_mask[t].repeat_interleave(2, 0))[
+            0
+        ]
+        torch.testing.assert_close(ours(x, keys, -keys, attn_mask)[t], expected)
 
 
-def test_slot_attention_runs_among_a_slots_three_tokens():
+def test_triplet_attention_runs_among_the_three_queries():
     q, k, v = torch.randn(3, 3, 2, 5, 8)
     split = [x.unflatten(-1, (2, 4)).movedim(0, -2) for x in (q, k, v)]
     expected = F.scaled_dot_product_attention(*split).movedim(-2, 0).flatten(-2)
-    torch.testing.assert_close(SlotAttention(3, 8, 2).attend(q, k, v, None), expected)
+    torch.testing.assert_close(TripletAttention(3, 8, 2).attend(q, k, v, None), expected)
 
 
-def test_fusion_starts_as_the_identity_and_learns_to_mix_streams_and_slots():
-    fusion, x = ContextFusion(8, 2, 16), torch.randn(3, 2, 5, 8, requires_grad=True)
+def test_fusion_starts_as_the_identity_and_learns_to_mix_streams_and_queries():
+    fusion, x = ContextFusionLayer(8, 2, 16), torch.randn(3, 2, 5, 8, requires_grad=True)
     assert torch.equal(fusion(x), x)
     reach = torch.autograd.grad(stir(fusion)(x)[2, 0, 0, 0], x)[0].abs().sum(-1)
     assert (reach[:, 0] > 0).all() and (reach[:, 1] == 0).all()
@@ -72,15 +74,17 @@ def test_each_prompt_reads_its_own_streams(prompt, read):
         guided=True,
         dim=8,
         width=12,
-        heads=2,
-        layers=1,
+        num_heads=2,
+        num_layers=1,
         classifier=lambda: torch.nn.Linear(12, 4),
     )
     context, tokens = (
         torch.randn(3, 1, 5, 8, requires_grad=True),
         torch.randn(1, 6, 12, requires_grad=True),
     )
-    output = decoder(context, tokens)
+    output = decoder(Context(*context), tokens)
     streams, image = torch.autograd.grad(output.sum(), (context, tokens))
     assert streams.flatten(1).any(1).tolist() == read and image.any()
-    assert torch.allclose(decoder(context[[1, 0, 2]], tokens), output) == (prompt != "concat")
+    assert torch.allclose(decoder(Context(*context[[1, 0, 2]]), tokens), output) == (
+        prompt != "concat"
+    )

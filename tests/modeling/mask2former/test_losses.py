@@ -6,16 +6,18 @@ import torch
 import torch.nn.functional as F
 from transformers.models.mask2former import modeling_mask2former as peer
 
+from psg_blip.layers.point_sampling import sample_points
 from psg_blip.modeling.base.counts import StepCounts
 from psg_blip.modeling.base.predicate_loss import SeesawLoss
 from psg_blip.modeling.mask2former.criterion import Criterion
 from psg_blip.modeling.mask2former.matcher import assign
-from psg_blip.modeling.mask2former.targets import Predictions, build_targets, sample_points
+from psg_blip.modeling.mask2former.predictions import Predictions
+from psg_blip.modeling.mask2former.targets import build_targets
 from psg_blip.structures import SceneGraph
 from psg_blip.structures.masks import IdMap
 from tests.helpers import WORDS, config
 
-SLOTS = 4
+QUERIES = 4
 
 
 def blocks(labels, edges=(), **fields):
@@ -36,12 +38,12 @@ def dense(graph):
 
 def losses_of(criterion, predictions, graphs):
     batch = [{"graph": graph, "seed": seed} for seed, graph in enumerate(graphs)]
-    return criterion(predictions, batch, StepCounts.of(graphs, SLOTS, torch.device("cpu")))
+    return criterion(predictions, batch, StepCounts.of(graphs, QUERIES, torch.device("cpu")))
 
 
 def criterion_for(predicates, *options):
     return Criterion(
-        config("MODEL.DECODER.SLOTS", SLOTS, *options, file="catq_R50.yaml"), predicates
+        config("MODEL.DECODER.SLOTS", QUERIES, *options, file="catq_R50.yaml"), predicates
     )
 
 
@@ -51,7 +53,7 @@ def test_assignment_against_brute_force():
     assert (chosen[1] == 4).all() and (chosen[0, :, 3:] == 4).all()
     for layer in range(2):
         best = min(
-            permutations(range(4), 3), key=lambda slots: costs[0, layer, slots, range(3)].sum()
+            permutations(range(4), 3), key=lambda queries: costs[0, layer, queries, range(3)].sum()
         )
         assert chosen[0, layer, :3].tolist() == list(best)
         best = min(
@@ -67,7 +69,7 @@ def test_segment_losses_equal_transformers_mask2former():
     """Each side draws its own points, so the mask terms agree within the noise of 12,544 of them."""
     graphs, criterion = [blocks([0, 3, 1], crowd=[0, 0, 1]), blocks([2, 2, 0])], criterion_for(None)
     ours = Predictions(
-        torch.randn(2, 1, 1, SLOTS, 5), torch.randn(2, 1, 1, SLOTS, 6), torch.randn(2, 6, 8, 8)
+        torch.randn(2, 1, 1, QUERIES, 5), torch.randn(2, 1, 1, QUERIES, 6), torch.randn(2, 6, 8, 8)
     )
     losses = losses_of(criterion, ours, graphs)
     theirs = peer.Mask2FormerLoss(peer.Mask2FormerConfig(num_labels=4), {})(
@@ -92,7 +94,7 @@ def test_triplet_losses_and_gradients_against_full_masks_and_brute_force():
     criterion = criterion_for(
         3, "MODEL.LOSS.POINTS", 200, "MODEL.LOSS.UNCERTAIN_SHARE", 0, "MODEL.LOSS.OVERSAMPLE", 0
     )
-    shapes = (3, 2, 2, SLOTS, 4), (3, 2, 2, SLOTS, 6), (3, 6, 8, 8), (3, 2, SLOTS, 4)
+    shapes = (3, 2, 2, QUERIES, 4), (3, 2, 2, QUERIES, 6), (3, 6, 8, 8), (3, 2, QUERIES, 4)
     classes, embeddings, features, predicates = inputs = [
         torch.randn(shape, requires_grad=True) for shape in shapes
     ]
@@ -105,29 +107,29 @@ def test_triplet_losses_and_gradients_against_full_masks_and_brute_force():
         logits = F.grid_sample(full, points[[b, b]], align_corners=False)[:, :, 0]
         truth = F.grid_sample(dense(graph)[None], points[[b]], align_corners=False)[0, :, 0]
         costs, losses = {}, {}
-        for slot, t in np.ndindex(SLOTS, len(graph.edges)):
-            costs[slot, t], losses[slot, t] = (
-                -4 * predicates[b, layer, slot].softmax(0)[graph.edges[t, 2]],
+        for query, t in np.ndindex(QUERIES, len(graph.edges)):
+            costs[query, t], losses[query, t] = (
+                -4 * predicates[b, layer, query].softmax(0)[graph.edges[t, 2]],
                 0,
             )
             for end, node in enumerate(graph.edges[t, :2]):
-                x, y = logits[end, slot], truth[node]
+                x, y = logits[end, query], truth[node]
                 mask = 5 * F.binary_cross_entropy_with_logits(x, y) + 5 * peer.dice_loss(
                     x[None], y[None], 1
                 )
-                probability = classes[b, layer, end, slot].softmax(0)[graph.labels[node]]
-                costs[slot, t] = costs[slot, t] + mask - 2 * probability
-                losses[slot, t] = losses[slot, t] + mask - 2 * probability.log()
+                probability = classes[b, layer, end, query].softmax(0)[graph.labels[node]]
+                costs[query, t] = costs[query, t] + mask - 2 * probability
+                losses[query, t] = losses[query, t] + mask - 2 * probability.log()
         options = [
             list(zip(p, range(9), strict=False))
-            for p in permutations(range(SLOTS), len(graph.edges))
+            for p in permutations(range(QUERIES), len(graph.edges))
         ]
         best = options[
             int(np.argmin([sum(costs[pair].item() for pair in option) for option in options]))
         ]
-        labels = torch.full((SLOTS,), 3)
-        for slot, t in best:
-            labels[slot], plain = graph.edges[t, 2], plain + losses[slot, t] / 4
+        labels = torch.full((QUERIES,), 3)
+        for query, t in best:
+            labels[query], plain = graph.edges[t, 2], plain + losses[query, t] / 4
         weighted = F.cross_entropy(
             predicates[b, layer], labels, torch.tensor([1, 1, 1, 0.02]), reduction="sum"
         )
@@ -164,12 +166,12 @@ def test_targets_beyond_the_queries_cost_no_memory_and_change_no_loss():
     """Six triplets for four queries. The mask losses are those of the matched four alone."""
     edges = [(0, 1, 0), (1, 0, 1), (2, 0, 2), (0, 2, 0), (1, 2, 1), (2, 1, 2)]
     graph, criterion = blocks([0, 1, 3], edges), criterion_for(3, "MODEL.LOSS.POINTS", 50)
-    shapes = (1, 1, 2, SLOTS, 4), (1, 1, 2, SLOTS, 6), (1, 6, 8, 8), (1, 1, SLOTS, 4)
+    shapes = (1, 1, 2, QUERIES, 4), (1, 1, 2, QUERIES, 6), (1, 6, 8, 8), (1, 1, QUERIES, 4)
     predictions = Predictions(*map(torch.randn, shapes))
     match, matched = criterion.match, []
     criterion.match = lambda *inputs: matched.append(match(*inputs)) or matched[-1]
     losses = losses_of(criterion, predictions, [graph])
-    fewer = graph.select_edges(np.flatnonzero(matched[0][0, 0] < SLOTS))
+    fewer = graph.select_edges(np.flatnonzero(matched[0][0, 0] < QUERIES))
     torch.testing.assert_close(losses, losses_of(criterion, predictions, [fewer]))
 
 
@@ -185,11 +187,11 @@ def test_1000_masks_are_sampled_without_being_drawn():
 
 def test_of_two_queries_with_the_same_masks_the_one_with_the_right_predicate_is_matched():
     graph, criterion = blocks([0, 1], [(0, 1, 2)]), criterion_for(3, "MODEL.LOSS.POINTS", 50)
-    predicates = torch.zeros(1, 1, SLOTS, 4)
+    predicates = torch.zeros(1, 1, QUERIES, 4)
     predicates[0, 0, 2, 2] = 3
     features = torch.randn(1, 6, 8, 8)
     predictions = Predictions(
-        torch.zeros(1, 1, 2, SLOTS, 4), torch.ones(1, 1, 2, SLOTS, 6), features, predicates
+        torch.zeros(1, 1, 2, QUERIES, 4), torch.ones(1, 1, 2, QUERIES, 6), features, predicates
     )
     targets = build_targets([graph], [0], True, 50, features)
     assert (

@@ -5,9 +5,9 @@ import pytest
 import torch
 import torch.nn.functional as F
 
+from psg_blip.layers.mask_resizing import overlapping_masks
 from psg_blip.modeling.catq.postprocess import TripletPostprocessor
-from psg_blip.modeling.mask2former import panoptic
-from psg_blip.modeling.mask2former.panoptic import Frame, overlapping_masks, panoptic_segments
+from psg_blip.modeling.mask2former.panoptic import Frame, panoptic_segments
 from psg_blip.modeling.mask2former.postprocess import Candidates, Segmenter
 from tests.helpers import WORDS, graph_of, strips
 
@@ -29,7 +29,7 @@ def plain_rule(logits, labels, scores, frame):
 @pytest.mark.parametrize(
     ("original", "least_iou"), [((90, 150), 1), ((54, 90), 0.98), ((201, 335), 0.98)]
 )
-def test_panoptic_rule(original, least_iou):
+def test_panoptic_rule(original, least_iou, either_route):
     """Exact at the input's size. At another, one bilinear step stands for two, which moves a few border pixels."""
     y, x = np.mgrid[:24, :40]
     discs = [(6, 6, 5), (8, 15, 6), (7, 7, 4), (16, 30, 6), (17, 6, 4), (4, 33, 3), (0, 0, -1)]
@@ -58,8 +58,8 @@ def test_masks_come_back_at_any_size(original):
 
 
 @pytest.mark.parametrize("original", [(90, 150), (7, 12), (61, 101), (400, 667)])
-def test_run_lengths_solved_for_equal_those_of_enlarged_masks(original, monkeypatch):
-    monkeypatch.setitem(panoptic.VALUES_AT_ONCE, True, 2000)
+def test_run_lengths_solved_for_equal_those_of_enlarged_masks(original, monkeypatch, either_route):
+    monkeypatch.setattr("psg_blip.layers.mask_resizing.VALUES_AT_ONCE_ON_CPU", 2000)
     logits, frame = (
         torch.randn(5, 24, 40) + torch.linspace(-3, 3, 5)[:, None, None],
         Frame((90, 150), original),
@@ -82,18 +82,18 @@ def triplets(graph):
     return re.sub(r" \d+", "", str(graph)).splitlines()
 
 
-def postprocess(slots, runners_up=1, segments=None):
-    """A slot is (subject's span, its class, object's span, its class, the probabilities of on, near, over and none)."""
-    spans, labels = ([slot[i] for i in ends for slot in slots] for ends in ((0, 2), (1, 3)))
+def postprocess(queries, runners_up=1, segments=None):
+    """A query is two spans, each with its class, and the probabilities of on, near, over, none."""
+    spans, labels = ([query[i] for i in ends for query in queries] for ends in ((0, 2), (1, 3)))
     step = TripletPostprocessor(
         segmenter=Segmenter(WORDS, 0.8, 0.8),
         relation_threshold=0.5,
-        missed_end_threshold=0.8,
-        predicates_per_slot=runners_up,
+        missed_entity_threshold=0.8,
+        predicates_per_query=runners_up,
     )
     logits, predicates = (
         torch.tensor(strips(*spans) * 20.0 - 10).float(),
-        np.array([slot[4] for slot in slots]),
+        np.array([query[4] for query in queries]),
     )
     return step(logits, np.eye(4)[labels], predicates, Frame((4, 80), (1, 20)), segments)
 
@@ -101,7 +101,7 @@ def postprocess(slots, runners_up=1, segments=None):
 CAT, DOG, LAWN, FIELD, STRAY = (0, 4), (4, 8), (8, 12), (12, 16), (16, 20)
 
 
-def test_slots_become_a_graph():
+def test_queries_become_a_graph():
     graph = postprocess(
         [
             (CAT, 0, DOG, 1, [0.1, 0.6, 0.0, 0.3]),  # a second predicate for the pair below
@@ -144,7 +144,7 @@ def test_grounded_ends_go_to_the_segments():
     segments = Candidates(
         masks, np.array([0, 1, 2, 2]), np.array([1, 0.5, 1, 1], np.float32), np.arange(4)
     )
-    slots = [
+    queries = [
         ((0, 3), 1, DOG, 1, [0.8, 0.0, 0.0, 0.2]),  # a poor mask, with the wrong class
         (CAT, 0, LAWN, 2, [0.0, 0.3, 0.0, 0.7]),
         (CAT, 0, FIELD, 2, [0.0, 0.0, 0.6, 0.4]),  # the same pair, as the stuff is merged
@@ -152,7 +152,7 @@ def test_grounded_ends_go_to_the_segments():
         ((16, 18), 3, CAT, 0, [0.7, 0.0, 0.0, 0.3]),  # fits no segment
         ((18, 20), 1, CAT, 0, [0.0, 0.9, 0.0, 0.1]),  # nor does this, but it is sure
     ]
-    graph = postprocess(slots, segments=segments)
+    graph = postprocess(queries, segments=segments)
     assert triplets(graph) == ["dog near cat", "cat over grass", "cat on dog"]
     assert graph.edges[0, 0] != graph.edges[2, 1]  # two dogs
     assert graph.edge_scores == pytest.approx([0.9, 0.6, 0.4]) and len(graph.unmerged.edges) == 6
