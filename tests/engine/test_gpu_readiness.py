@@ -122,8 +122,8 @@ from torch.testing._internal.common_methods_invocations import op_db
 kinds = [lambda op: op.supported_dtypes("cuda"), lambda op: op.supported_backward_dtypes("cuda")]
 print(json.dumps([[op.name.split(".")[-1] for op in op_db if torch.bfloat16 in kind(op)] for kind in kinds]))
 """
-# The table lists these only where it finds such a GPU.
-ON_AMPERE = {"bmm", "convolution", "scaled_dot_product_flash_attention_for_cpu"}
+# The table lists these only where it finds such a GPU, or not at all.
+ON_AMPERE = {"foreach_copy", "bmm", "convolution", "scaled_dot_product_flash_attention_for_cpu"}
 PUBLIC_NAMES = {
     "max_pool2d_with_indices": "max_pool2d",
     "softmax_backward_data": "softmax",

@@ -62,7 +62,7 @@ class MaskModel(ImageModel):
         self.pixel_decoder = pixel_decoder
         self.decoder = decoder
         self.criterion = criterion
-        self.num_queries = self.slots = decoder.num_queries
+        self.num_queries = decoder.num_queries
         self.register_load_state_dict_pre_hook(_refuse_official_names)
 
     @classmethod
