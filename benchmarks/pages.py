@@ -8,7 +8,7 @@ and random edges. Each page is written by a process of its own, and opened in Ch
 
 import argparse
 import multiprocessing
-import resource
+import re
 import shutil
 import statistics
 import tempfile
@@ -100,29 +100,43 @@ def time_writing(kind: str, split: Split, count: int, folder: Path) -> Figures:
     start = time.process_time()
     WRITERS[kind](split, count, folder)
     seconds = time.process_time() - start
+    peak_kib = int(re.findall(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[0])
     sizes = [path.stat().st_size for path in folder.rglob("*") if path.is_file()]
     return {
         "writing, CPU s": seconds,
-        "writer's peak, MB": resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 / 1e6,
+        "writer's peak, MB": peak_kib * 1024 / 1e6,
         "index.html, MB": (folder / "index.html").stat().st_size / 1e6,
         "folder, MB": sum(sizes) / 1e6,
     }
 
 
+def cpu_seconds(browser: Browser) -> float:
+    """The CPU time so far of all the browser's processes."""
+    processes = browser.new_browser_cdp_session().send("SystemInfo.getProcessInfo")["processInfo"]
+    return sum(process["cpuTime"] for process in processes)
+
+
 def time_browsing(browser: Browser, path: Path) -> Figures:
     """Open a page in a new tab until its first photo is drawn, and type into its filter."""
     tab = browser.new_page(offline=True)
+    cpu_start = cpu_seconds(browser)
     start = time.perf_counter()
     tab.goto(path.as_uri())
     tab.wait_for_function("() => document.querySelector('.mask')")
-    opening = time.perf_counter() - start
+    seconds = time.perf_counter() - start
+    cpu = cpu_seconds(browser) - cpu_start
 
     keys = [tab.evaluate(TIME_ONE_KEY, TYPED[:end]) for end in range(1, len(TYPED) + 1)]
     devtools = tab.context.new_cdp_session(tab)
     devtools.send("HeapProfiler.collectGarbage")
     heap = devtools.send("Runtime.getHeapUsage")["usedSize"]
     tab.close()
-    return {"opening, s": opening, "slowest key, ms": max(keys), "script's heap, MB": heap / 1e6}
+    return {
+        "opening, s": seconds,
+        "opening, CPU s": cpu,
+        "slowest key, ms": max(keys),
+        "script's heap, MB": heap / 1e6,
+    }
 
 
 def measure(kind: str, split: Split, count: int) -> Figures:

@@ -14,7 +14,7 @@ from psg_blip.structures import SceneGraph
 from psg_blip.utils.errors import PsgError
 from psg_blip.utils.files import require_unused
 from psg_blip.visualisation.gallery import graph_panel, image_title
-from psg_blip.visualisation.page import DRAWINGS_FOLDER, Counterpart, Page, Panel, Triplet
+from psg_blip.visualisation.page import DETAILS_FOLDER, Counterpart, Page, Panel, Triplet
 from psg_blip.visualisation.segments import preview_photo
 
 from .causes import CAUSES, HIT, Outcome
@@ -56,7 +56,7 @@ class ErrorPage:
     def __exit__(self, error_type: type[BaseException] | None, *_: object) -> None:
         if error_type is not None:
             self.path.unlink()
-            shutil.rmtree(self.path.with_name(DRAWINGS_FOLDER), ignore_errors=True)
+            shutil.rmtree(self.path.with_name(DETAILS_FOLDER), ignore_errors=True)
         elif self._photo_errors:
             print(
                 f"warning: the page shows {len(self._photo_errors)} images without their photos; "

@@ -4,6 +4,7 @@ The page ends with its data, as JSON Lines: the settings, and then one `_Photo` 
 filters those, and builds only the few photos that are shown. So a page of many photos opens fast.
 """
 
+import json
 import os
 from collections.abc import Sequence
 from pathlib import Path
@@ -25,7 +26,7 @@ NUM_COLOURS = 500  # of nodes; later nodes repeat them
 
 # A page of this many photos is one file. Later photos go into files that load on demand.
 MAX_EMBEDDED_PHOTOS = 100
-DRAWINGS_FOLDER = "index_files"
+DETAILS_FOLDER = "index_files"
 
 
 class Counterpart(msgspec.Struct, array_like=True):
@@ -36,7 +37,7 @@ class Counterpart(msgspec.Struct, array_like=True):
     triplet: int | None
 
 
-class Triplet(msgspec.Struct, array_like=True, omit_defaults=True):
+class Triplet(msgspec.Struct, array_like=True):
     """A row that highlights two masks. The subject and the object are indices of nodes."""
 
     subject: int
@@ -57,12 +58,19 @@ class Panel(msgspec.Struct, kw_only=True):
     ranked: bool = False  # whether the triplets are numbered
 
 
+class _Details(msgspec.Struct):
+    """What the page needs only once a photo is shown."""
+
+    drawing: Drawing
+    second_panel: Panel | None
+
+
 class _Photo(msgspec.Struct, omit_defaults=True):
     title: str
     height: int
     width: int
-    panels: list[Panel]
-    drawing: Drawing | str  # or the path of the script that holds it
+    panel: Panel
+    details: _Details | str  # or the path of the script that holds them
     link: str = ""
     note: str = ""
     recall: float | None = None
@@ -109,19 +117,22 @@ class Page:
         Args:
             title: the photo's heading.
             photo: (H, W, 3) uint8 RGB, at the masks' preview size.
-            panels: each panel, with the masks of its nodes. The filters look at the first.
+            panels: one or two, each with the masks of its nodes. The filters look at the first.
             link: the relative URL that the title opens.
             note: small text after the title.
             recall: what the page sorts by.
         """
-        drawing = make_drawing(photo, [masks for _, masks in panels])
+        details = _Details(
+            drawing=make_drawing(photo, [masks for _, masks in panels]),
+            second_panel=panels[1][0] if len(panels) > 1 else None,
+        )
         height, width = photo.shape[:2]
         entry = _Photo(
             title=title,
             height=height,
             width=width,
-            panels=[panel for panel, _ in panels],
-            drawing=drawing if self.count < MAX_EMBEDDED_PHOTOS else self._save(drawing),
+            panel=panels[0][0],
+            details=details if self.count < MAX_EMBEDDED_PHOTOS else self._save(details),
             link=link,
             note=note,
             recall=recall,
@@ -131,12 +142,12 @@ class Page:
             file.write(_json_line(entry) + DATA_END)
         self.count += 1
 
-    def _save(self, drawing: Drawing) -> str:
-        """Write the next photo's drawing as a script, and return its path from the page."""
-        name = f"{DRAWINGS_FOLDER}/{self.count + 1:04d}.js"
+    def _save(self, details: _Details) -> str:
+        """Write the next photo's details as a script, and return its path from the page."""
+        name = f"{DETAILS_FOLDER}/{self.count + 1:04d}.js"
         path = self.path.parent / name
         path.parent.mkdir(exist_ok=True)
-        path.write_bytes(b"document.currentScript.drawing = " + _json_line(drawing))
+        path.write_bytes(b"document.currentScript.details = " + _json_line(details))
         return name
 
 
@@ -146,4 +157,6 @@ def _read_web_file(name: str) -> str:
 
 def _json_line(value: object) -> bytes:
     """One line of JSON with no "<" in it, so that no user's text can end the script element."""
-    return msgspec.json.encode(value).replace(b"<", rb"\u003c") + b"\n"
+    # Unlike msgspec, `json` takes a file name that is not valid UTF-8.
+    text = json.dumps(msgspec.to_builtins(value), separators=(",", ":"))
+    return text.replace("<", r"\u003c").encode() + b"\n"

@@ -31,9 +31,8 @@ def line(graph):
 
 def test_each_kind_of_input_gives_the_evaluations_graph(predictor, trained, scenes, scene):
     path = scenes / "coco/images/test0.png"
-    expected = (
-        (trained / "inference/demo_test/graphs.jsonl").read_bytes().splitlines(keepends=True)[0]
-    )
+    evaluated = (trained / "inference/demo_test/graphs.jsonl").read_bytes()
+    expected = evaluated.splitlines(keepends=True)[0]
     inputs = [
         path,
         str(path),
@@ -43,10 +42,8 @@ def test_each_kind_of_input_gives_the_evaluations_graph(predictor, trained, scen
     ]
     assert [line(predictor(image)) for image in inputs] == [expected] * 5
     assert [line(graph) for _, graph in predictor.each(iter(inputs))] == [expected] * 5
-    assert [photo.name for photo, _ in predictor.each(path.parent)][:2] == [
-        "test0.png",
-        "test1.png",
-    ]
+    names = [photo.name for photo, _ in predictor.each(path.parent)]
+    assert names[:2] == ["test0.png", "test1.png"]
     for wrong, message in (
         (np.zeros((8, 8, 3)), "uint8 RGB"),
         (path.parent, "is a folder"),
@@ -57,7 +54,8 @@ def test_each_kind_of_input_gives_the_evaluations_graph(predictor, trained, scen
 
 
 def test_top_k_threshold_and_device(predictor, trained, scene):
-    weights, whole = trained / "model_final.pth", predictor(scene).unmerged
+    weights = trained / "model_final.pth"
+    whole = predictor(scene).unmerged
     assert len(whole.edges) > 3
     for options in ({"top_k": 2, "threshold": 0}, {"threshold": whole.edge_scores[1]}):
         part = Predictor(weights, "cpu", **options)(scene).unmerged
@@ -85,11 +83,14 @@ def test_a_graph_is_saved_whole_and_shows_in_a_notebook(predictor, scene, tmp_pa
 @pytest.mark.parametrize("orientation", range(1, 9))
 @pytest.mark.parametrize("suffix", ["jpg", "png", "webp", "tif"])
 def test_exif_orientations(scene, tmp_path, orientation, suffix):
-    upright, exif, path = np.asarray(scene)[:80], PIL.Image.Exif(), tmp_path / f"a.{suffix}"
-    turned = upright.transpose(1, 0, 2) if orientation > 4 else upright
-    stored = turned[
-        :: -1 if orientation in (3, 4, 6, 7) else 1, :: -1 if orientation in (2, 3, 7, 8) else 1
-    ]
+    upright = np.asarray(scene)[:80]
+    stored = upright.transpose(1, 0, 2) if orientation > 4 else upright
+    if orientation in (3, 4, 6, 7):
+        stored = stored[::-1]
+    if orientation in (2, 3, 7, 8):
+        stored = stored[:, ::-1]
+    path = tmp_path / f"a.{suffix}"
+    exif = PIL.Image.Exif()
     exif[274] = orientation
     PIL.Image.fromarray(stored).save(path, exif=exif, **{"quality": 98} if suffix != "tif" else {})
     for photo in (read_photo(path), as_photo(PIL.Image.open(path))):
@@ -138,14 +139,13 @@ def test_a_huge_image_is_refused_from_its_header(tmp_path, side):
 
 
 def test_a_real_folder(trained, scene, tmp_path, capsys):
-    folder, output = tmp_path / "in", tmp_path / "out"
+    folder = tmp_path / "in"
+    output = tmp_path / "out"
     sizes = {
         "a/same.JPG": (90, 60),
         "b/same.JPG": (60, 90),
         "写真 é.webp": (50, 50),
         "dot.png": (1, 1),
-    }
-    sizes |= {
         "panorama.jpg": (6000, 200),
         "tower.png": (2, 3000),
         os.fsdecode(b"latin\xe9.png"): (9, 9),
@@ -159,21 +159,12 @@ def test_a_real_folder(trained, scene, tmp_path, capsys):
     (folder / "empty.jpg").touch()
     (folder / "cut.jpg").write_bytes((folder / "panorama.jpg").read_bytes()[:5000])
 
-    command = (
-        "predict",
-        folder,
-        folder / "dot.png",
-        "--weights",
-        trained / "model_final.pth",
-        "--output",
-        output,
-    )
+    weights = trained / "model_final.pth"
+    command = "predict", folder, folder / "dot.png", "--weights", weights, "--output", output
     with pytest.raises(SystemExit, match="2 of 9 photos could not be read"):
         psg_blip(*command)
-    assert [row.split("/")[-1].split(":")[0] for row in capsys.readouterr().err.splitlines()] == [
-        "cut.jpg",
-        "empty.jpg",
-    ]
+    errors = capsys.readouterr().err.splitlines()
+    assert [row.split("/")[-1].split(":")[0] for row in errors] == ["cut.jpg", "empty.jpg"]
     graphs = {entry.file_name: entry.graph for entry in read_graphs(output / "graphs.jsonl")}
     assert sorted(graph.masks.size[::-1] for graph in graphs.values()) == sorted(sizes.values())
     assert str(folder / "写真 é.webp") in graphs and len(list(output.glob("*.png"))) == 7
@@ -185,15 +176,8 @@ def test_a_real_folder(trained, scene, tmp_path, capsys):
 
 
 def test_show_draws_predictions_as_predict_did(trained, scenes, tmp_path):
-    shutil.copy(scenes / "coco/images/test0.png", tmp_path)
-    psg_blip(
-        "predict",
-        tmp_path / "test0.png",
-        "--weights",
-        trained / "model_final.pth",
-        "--output",
-        tmp_path / "a",
-    )
+    photo = shutil.copy(scenes / "coco/images/test0.png", tmp_path)
+    psg_blip("predict", photo, "--weights", trained / "model_final.pth", "--output", tmp_path / "a")
     psg_blip("show", tmp_path / "a/graphs.jsonl", "--output", tmp_path / "b")
     for name in ("0001_test0.png", "index.html"):
         assert (tmp_path / "a" / name).read_bytes() == (tmp_path / "b" / name).read_bytes()
@@ -203,7 +187,7 @@ PEAK = """
 import re, sys
 from pathlib import Path
 from benchmarks.models import Inference
-from psg_blip.predict import predict_photos
+from psg_blip.engine.photo_folder import predict_photos
 predictor = Inference("demo.yaml", "cpu", ["MODEL.DECODER.SLOTS", "100"], resize=True).predictor
 for name in sys.argv[1:]:
     predict_photos(predictor, [Path(name), Path(sys.argv[1])], Path(name + ".out"))

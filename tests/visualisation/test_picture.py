@@ -25,28 +25,22 @@ def test_no_labels_overlap_on_the_most_crowded_photos(coco200):
     split = load_split(*coco200, "test")
     for record in sorted(split.records, key=lambda record: -len(record["segments_info"]))[:15]:
         graph = true_graph(record, split.vocabulary)
-        assert len(check_labels(graph).label_boxes) == 2 * len(graph.labels) + len(
-            np.unique(graph.edges, axis=0)
-        )
+        num_edges = len(np.unique(graph.edges, axis=0))
+        assert len(check_labels(graph).label_boxes) == 2 * len(graph.labels) + num_edges
 
 
 @pytest.mark.parametrize("seed", range(12))
 def test_no_labels_overlap_in_tangles(seed):
     """Loops, parallel edges, long names, and more edges than are drawn."""
-    rng, count = np.random.default_rng(seed), [1, 2, 4, 9, 25, 40][seed % 6]
+    rng = np.random.default_rng(seed)
+    count = [1, 2, 4, 9, 25, 40][seed % 6]
     words = Vocabulary(
         ("a", "W" * 90, "人\n$x$"), (), tuple("w" * n for n in (0, 2, 5, 9, 12, 20, 50))
     )
     masks = strips(*((i, i + 1) for i in range(count)), width=count)
     edges = rng.integers((count, count, 7), size=(rng.integers(1, 45), 3))
-    assert (
-        max(
-            check_labels(
-                replace(graph_of(rng.integers(3, size=count), masks, edges), vocabulary=words)
-            ).pixels.shape
-        )
-        < 6000
-    )
+    graph = replace(graph_of(rng.integers(3, size=count), masks, edges), vocabulary=words)
+    assert max(check_labels(graph).pixels.shape) < 6000
 
 
 def test_a_mask_and_its_node_have_one_colour_and_two_cats_have_two():

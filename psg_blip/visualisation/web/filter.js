@@ -66,7 +66,7 @@ class Filter {
     const result = { photos: [], numTriplets: 0, outcomes: new Map() };
     for (const photo of photos) {
       if (this.titlePart && !photo.title.toLowerCase().includes(this.titlePart)) continue;
-      const panel = photo.panels[0];
+      const panel = photo.panel;
       const triplets = panel.triplets.filter((triplet) => this.keepsTriplet(panel, triplet));
       if (this.hidesRows && triplets.length === 0 && !this.keepsOtherRow(panel)) continue;
 

@@ -12,22 +12,28 @@ let photos;
 let pageNumber = 1;
 
 document.addEventListener("DOMContentLoaded", () => {
-  const lines = document.querySelector("#data").textContent.trim().split("\n");
+  const data = document.querySelector("#data");
+  const lines = data.textContent.trim().split("\n");
+  data.remove(); // to free its memory
   [settings, ...photos] = lines.map((line) => JSON.parse(line));
 
   document.title = settings.title;
   document.querySelector("h1").textContent = settings.title;
-  document.body.classList.toggle("errors", settings.outcomes.length > 0);
-  if (settings.outcomes.length > 0) fillMenus();
+  document.body.classList.toggle("errors", isErrorPage());
+  if (isErrorPage()) fillMenus();
   listenToControls();
   listenToPointing();
   readAddress();
 });
 
+function isErrorPage() {
+  return settings.outcomes.length > 0;
+}
+
 function fillMenus() {
   const predicates = new Set();
   const classes = new Set();
-  for (const { panels: [truth] } of photos) {
+  for (const { panel: truth } of photos) {
     for (const [subject, predicate, object] of truth.triplets) {
       predicates.add(predicate);
       classes.add(truth.classes[subject]);
@@ -98,7 +104,7 @@ function showPage(number) {
 
   const first = (pageNumber - 1) * PHOTOS_PER_PAGE;
   const shown = found.photos.slice(first, first + PHOTOS_PER_PAGE);
-  drawingLoader.disconnect();
+  detailsLoader.disconnect();
   const sections = shown.map((photo) => buildSection(photo, filter));
   document.querySelector("main").replaceChildren(...sections);
   showCounts(found);
@@ -108,7 +114,7 @@ function showPage(number) {
 function showCounts(found) {
   const format = new Intl.NumberFormat("en").format;
   const counted = (count, noun) => `${format(count)} ${noun}${count === 1 ? "" : "s"}`;
-  const kind = settings.outcomes.length > 0 ? "true triplet" : "triplet";
+  const kind = isErrorPage() ? "true triplet" : "triplet";
   const triplets = counted(found.numTriplets, kind);
   const allPhotos = counted(photos.length, "photo");
   document.querySelector("#count").textContent =

@@ -52,7 +52,7 @@ function highlightTriplet(section, panelIndex, tripletIndex) {
   const [subject, , object, , , counterpart] = view.panel.triplets[tripletIndex];
   view.showPair(subject, object);
   view.lightRow(`[data-triplet="${tripletIndex}"]`);
-  if (!counterpart) return;
+  if (!counterpart || !contentOf.get(section).details) return;
 
   const otherView = new PanelView(section, 1 - panelIndex);
   const [otherSubject, otherObject, otherTriplet] = counterpart;
@@ -72,10 +72,10 @@ function highlightRegion(section, panelIndex, node) {
 // One figure of a section, with its list.
 class PanelView {
   constructor(section, panelIndex) {
-    const { photo, drawing } = contentOf.get(section);
+    const { photo, details } = contentOf.get(section);
     this.photo = photo;
-    this.panel = photo.panels[panelIndex];
-    this.regions = drawing?.regions[panelIndex] ?? [];
+    this.panel = panelIndex === 0 ? photo.panel : details.second_panel;
+    this.regions = details?.drawing.regions[panelIndex] ?? [];
     this.figure = section.querySelectorAll("figure")[panelIndex];
     this.list = section.querySelectorAll(".list")[panelIndex];
   }

@@ -2,7 +2,7 @@
 
 const SVG_NAMESPACE = "http://www.w3.org/2000/svg";
 
-// The photo that each section shows, and its drawing once that has loaded.
+// The photo that each section shows, and its details once they have loaded.
 const contentOf = new WeakMap();
 
 function fill(element, attributes, children) {
@@ -25,49 +25,49 @@ function nodeColour(node) {
 
 function buildSection(photo, filter) {
   const title = photo.link ? html("a", { href: photo.link }, photo.title) : photo.title;
-  const figures = photo.panels.map((panel) => buildFigure(photo, panel));
-  const lists = photo.panels.map((panel, index) => buildList(panel, index, filter));
+  const figures = [buildFigure(photo, photo.panel.heading)];
+  if (isErrorPage()) figures.push(buildFigure(photo, ""));
   const section = html(
     "section",
     {},
     html("h2", {}, title, ...buildNote(photo.note)),
     html("div", { class: "figures" }, ...figures),
-    html("div", { class: "lists" }, ...lists),
+    html("div", { class: "lists" }, buildList(photo.panel, 0, filter)),
   );
-  contentOf.set(section, { photo, drawing: null });
-  drawingLoader.observe(section);
+  contentOf.set(section, { photo, details: null });
+  detailsLoader.observe(section);
   return section;
 }
 
 // The figure has its final size at once, so the page does not move when the photo arrives.
-function buildFigure(photo, panel) {
+function buildFigure(photo, heading) {
   const picture = svg("svg", {
     viewBox: `0 0 ${photo.width} ${photo.height}`,
     role: "img",
-    "aria-label": `${photo.title} ${panel.heading}`,
+    "aria-label": photo.title,
   });
-  const caption = html("figcaption", {}, panel.heading);
+  const caption = html("figcaption", {}, heading);
   return html("figure", { style: `--aspect: ${photo.width / photo.height}` }, picture, caption);
 }
 
+// If `filter` is null, every row is listed.
 function buildList(panel, panelIndex, filter) {
-  const isFiltered = panelIndex === 0;
   const rows = [];
   panel.triplets.forEach((triplet, index) => {
-    if (isFiltered && !filter.keepsTriplet(panel, triplet)) return;
+    if (filter && !filter.keepsTriplet(panel, triplet)) return;
     const rank = panel.ranked ? [html("small", { class: "rank" }, String(index + 1))] : [];
     const attributes = { tabindex: 0, "data-panel": panelIndex, "data-triplet": index };
     rows.push(html("li", attributes, ...rank, ...buildTriplet(panel, triplet)));
   });
   for (const line of panel.lines) {
-    if (isFiltered && !filter.keepsLine(line)) continue;
+    if (filter && !filter.keepsLine(line)) continue;
     const [text, note] = line;
     rows.push(html("li", {}, html("span", {}, text), ...buildNote(note)));
   }
 
   const nodes = [];
   panel.classes.forEach((_, node) => {
-    if (isFiltered && !filter.keepsNode(panel, node)) return;
+    if (filter && !filter.keepsNode(panel, node)) return;
     const attributes = { tabindex: 0, "data-panel": panelIndex, "data-node": node };
     nodes.push(html("li", attributes, buildChip(panel, node)));
   });
@@ -98,42 +98,49 @@ function buildNote(note) {
   return note ? [" ", html("small", {}, note)] : [];
 }
 
-// A drawing is a photo with its masks' outlines. It is loaded when its section nears the window.
+// A photo's details are its pixels, its masks' outlines and any second panel. They are loaded when
+// its section nears the window.
 
-const drawingLoader = new IntersectionObserver(
+const detailsLoader = new IntersectionObserver(
   (entries) => {
     for (const { target, isIntersecting } of entries) {
       if (!isIntersecting) continue;
-      drawingLoader.unobserve(target);
-      loadDrawing(target);
+      detailsLoader.unobserve(target);
+      loadDetails(target);
     }
   },
   { rootMargin: "1000px" },
 );
 
-function loadDrawing(section) {
-  const { drawing } = contentOf.get(section).photo;
-  if (typeof drawing !== "string") {
-    draw(section, drawing);
+function loadDetails(section) {
+  const { details } = contentOf.get(section).photo;
+  if (typeof details !== "string") {
+    showDetails(section, details);
     return;
   }
   // It is the path of a script, as a page on file:// may not fetch any other kind of data.
-  const script = html("script", { src: drawing });
+  const script = html("script", { src: details });
   script.addEventListener("load", () => {
-    draw(section, script.drawing);
+    showDetails(section, script.details);
     script.remove();
   });
   script.addEventListener("error", () => {
-    const message = `${drawing} is missing. Keep its folder beside this page.`;
+    const message = `${details} is missing. Keep its folder beside this page.`;
     section.querySelector("figcaption").textContent = message;
     script.remove();
   });
   document.head.append(script);
 }
 
-function draw(section, drawing) {
+function showDetails(section, details) {
   const content = contentOf.get(section);
-  content.drawing = drawing;
+  content.details = details;
+  const { drawing, second_panel: secondPanel } = details;
+  if (secondPanel) {
+    section.querySelectorAll("figcaption")[1].textContent = secondPanel.heading;
+    section.querySelector(".lists").append(buildList(secondPanel, 1, null));
+  }
+
   const { width, height } = content.photo;
   section.querySelectorAll("figure svg").forEach((picture, panelIndex) => {
     picture.append(svg("image", { width, height, href: `data:image/jpeg;base64,${drawing.jpeg}` }));
