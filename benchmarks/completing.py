@@ -5,7 +5,7 @@ from collections.abc import Callable
 import numpy as np
 
 from psg_blip.sgt import Completer
-from psg_blip.sgt.questions import no_masks
+from psg_blip.sgt.data.masking import empty_masks
 from psg_blip.structures import SceneGraph
 
 from . import workload
@@ -28,6 +28,6 @@ class Completing:
         pairs = rng.permutation(np.argwhere(~np.eye(nodes, dtype=bool)))[:edges]
         rows = np.column_stack([pairs, rng.integers(len(words.predicates), size=edges)])
         graph = SceneGraph(
-            words, rng.integers(len(words.classes), size=nodes), no_masks(nodes), rows
+            words, rng.integers(len(words.classes), size=nodes), empty_masks(nodes), rows
         )
         return lambda: (self.completer(graph), self.completer.predicate_probabilities(graph))

@@ -105,7 +105,7 @@ def test_official_file_variants_and_misfits(filled, openpsg_words, tmp_path, cap
             model, config("MODEL.RESNETS.STRIDE_IN_1X1", True, file="mask2former_R50.yaml")
         )
     with pytest.raises(PsgError, match="holds no trained CATQ"):
-        weights.apply_to_cfg(config(file="catq_R50.yaml"))
+        weights.give_architecture(config(file="catq_R50.yaml"))
     with pytest.raises(PsgError, match="psg_blip.Weights"):
         model.load_state_dict(weights.state, strict=False)
     del weights.state["sem_seg_head.predictor.transformer_ffn_layers.8.norm.bias"]
