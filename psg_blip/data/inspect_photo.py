@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 from PIL import ExifTags
 
-from psg_blip.utils.errors import PsgError
+from psg_blip.utils.errors import PsgError, errors_at
 
 from .annotations import MasksIn
 from .orientation import TURNS, swaps_axes
@@ -71,10 +71,8 @@ def inspect_photo(path: str | Path, keep_pixels: bool = False) -> InspectedPhoto
         # A JPEG that is decoded at an eighth of its size shows any damage, in less time.
         is_reduced = not keep_pixels and image.draft(None, (1, 1)) is not None
         image.load()
-        try:
+        with errors_at(str(path)):
             pixels = as_photo(image)
-        except PsgError as error:
-            raise PsgError(f"{path}: {error}") from None
 
     if not is_reduced:
         size = (pixels.shape[0], pixels.shape[1])

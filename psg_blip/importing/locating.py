@@ -4,7 +4,7 @@ import os
 from collections import defaultdict
 from collections.abc import Sequence
 from functools import cached_property
-from pathlib import Path, PurePosixPath
+from pathlib import Path, PureWindowsPath
 
 from psg_blip.data.photos import find_photos
 from psg_blip.utils.errors import PsgError, first_few
@@ -169,7 +169,7 @@ class _PhotoSearch:
         return paths
 
     def _same_stem(self, name: str) -> list[Path]:
-        return self._photos_of_stem.get(PurePosixPath(name.replace("\\", "/")).stem.lower(), [])
+        return self._photos_of_stem.get(PureWindowsPath(name).stem.lower(), [])
 
     def _find(self, name: str) -> str:
         """The photo whose path shares the longest ending with this name."""

@@ -21,7 +21,7 @@ from psg_blip.data.inspect_photo import InspectedPhoto, inspect_photo
 from psg_blip.formats.coco_file import corners
 from psg_blip.formats.labels import LabelledObject
 from psg_blip.structures.masks import RunLengths
-from psg_blip.utils.errors import PsgError, first_few
+from psg_blip.utils.errors import PsgError, errors_at, first_few
 from psg_blip.utils.files import partial_path
 from psg_blip.utils.progress import THREADS, in_parallel, with_progress
 
@@ -54,10 +54,8 @@ def add_masks(drafts: list[Draft], options: ImportOptions, notices: list[str]) -
     counts: Counter[str] = Counter()
     for draft in with_progress([draft for draft in drafts if not draft.photo_path], "boxes"):
         counts["sizeless"] += draft.labels.size is None or draft.source.has_nominal_sizes
-        try:
+        with errors_at(draft.place):
             draft.labels.size = size_without_photo(draft.labels)
-        except PsgError as error:
-            raise PsgError(f"{draft.place}: {error}") from None
         counts.update(_drop_boxes_outside(draft))
         _keep_only_boxes(draft)
 
@@ -77,7 +75,9 @@ def add_masks(drafts: list[Draft], options: ImportOptions, notices: list[str]) -
             f"{counts['relations']} relations"
         )
     if counts["sizeless"]:
-        notices.append(f"{counts['sizeless']} records have no photo and no size, so it is guessed")
+        notices.append(
+            f"{counts['sizeless']} records have no photo and no size, so their sizes are guessed"
+        )
     if counts["reused"]:
         notices.append(f"{counts['reused']} PNGs in {options.new_masks} are from an earlier run")
     if turned := [draft.photo_path for draft in with_photo if draft.masks_in]:

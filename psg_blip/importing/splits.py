@@ -12,7 +12,7 @@ TEST_SHARE = 0.2
 def mark_test_labels(drafts: list[Draft], options: ImportOptions) -> None:
     """Put the photos of `--test-labels` in the test split."""
     test_files = {path.resolve() for path in options.test_labels}
-    files = {draft.source.path: draft.source.path.resolve() for draft in drafts}
+    files = {path: path.resolve() for path in {draft.source.path for draft in drafts}}
     if others := test_files - set(files.values()):
         raise PsgError(f"--test-labels: {min(others)} has no labelled photo")
     for draft in drafts:
