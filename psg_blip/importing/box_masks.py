@@ -10,8 +10,8 @@ from psg_blip.checkpoint.loaded import usable_device
 from psg_blip.formats.coco_masks import array_mask
 from psg_blip.formats.labels import Box
 from psg_blip.layers.frozen import inference_dtype
-from psg_blip.segmenters.merge import thing_mask
 from psg_blip.segmenters.sam import SAM, BoxSegmenter
+from psg_blip.segmenters.thing_masks import thing_mask
 from psg_blip.structures.masks import Rle
 
 # An annotator's box is tighter than a detector's, so a mask may grow further before the box cuts
