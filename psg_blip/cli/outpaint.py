@@ -1,10 +1,10 @@
-"""`psg-blip outpaint`."""
+"""`psg-blip outpaint`: widen a photo by way of its scene graph."""
 
 import argparse
 from pathlib import Path
 
 from psg_blip.sgt import Outpainter
-from psg_blip.sgt.outpaint import outpaint
+from psg_blip.sgt.step_pictures import DEFAULT_MARGIN, write_outpainting_steps
 from psg_blip.utils.files import require_unused
 
 from .options import (
@@ -15,39 +15,50 @@ from .options import (
 )
 
 SIDES = ("left", "top", "right", "bottom")
-EXAMPLE = "psg-blip outpaint a.jpg --weights */model_final.pth --output wider"
+EXAMPLE = (
+    "psg-blip outpaint photo.jpg --weights output/outpainting_demo/*/model_final.pth --output wider"
+)
 
 
 def add_arguments(add: AddArgument) -> None:
-    add("photo", type=Path)
+    """Declare the command's arguments."""
+    add("photo", type=Path, help="the photo to widen")
     add(
         "--weights",
         required=True,
         nargs="+",
         metavar="CHECKPOINT",
-        help="a predictor's and the three stages'",
+        help="the checkpoints of a predictor and of the three stages, in any order",
     )
     add_output_folder(add)
     for side in SIDES:
         add(
             f"--{side}",
             type=float,
-            metavar="SHARE",
-            help="of the photo to add there; with none, 0.25 left and right",
+            metavar="FRACTION",
+            help=f"how much of the photo to add there; with no side, {DEFAULT_MARGIN} left and right",
         )
     add(
         "--objects",
         type=whole_number,
         default=2,
         metavar="N",
-        help="how many to add, without --graph (%(default)s)",
+        help="how many objects to add, without --graph (%(default)s)",
     )
-    add("--graph", type=Path, metavar="JSON", help="run on from this expanded.json")
+    add("--graph", type=Path, metavar="JSON", help="continue from this expanded.json")
     add_model_options(add)
 
 
 def run(args: argparse.Namespace) -> None:
+    """Run the command."""
     require_unused(args.output)
-    shares = {side: getattr(args, side) for side in SIDES if getattr(args, side) is not None}
+    fractions = {side: getattr(args, side) for side in SIDES if getattr(args, side) is not None}
     outpainter = Outpainter(args.weights, args.device)
-    outpaint(args.photo, outpainter, args.output, shares, args.objects, args.graph)
+    write_outpainting_steps(
+        args.photo,
+        outpainter,
+        args.output,
+        margin_fractions=fractions,
+        objects=args.objects,
+        graph_file=args.graph,
+    )

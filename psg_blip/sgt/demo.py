@@ -1,8 +1,10 @@
-"""`make outpainting-demo`: train a predictor and the three stages on the demo's scenes, and widen an unseen one."""
+"""`make outpainting-demo`: train all four models on the demo's scenes, and widen an unseen one."""
 
 import json
-from itertools import count
+from itertools import batched, count
 from pathlib import Path
+
+from detectron2.config import CfgNode
 
 from psg_blip.config import CONFIGS
 from psg_blip.data.catalog import load_dataset
@@ -13,41 +15,54 @@ from psg_blip.settings import load_config
 from psg_blip.settings.effects import why_no_effect
 from psg_blip.visualisation import encode_png
 
-from .outpaint import WIDER, outpaint
-from .outpainting import Outpainter
-from .scoring import format_table
+from .evaluation.evaluator import format_table
+from .outpainter import Outpainter
+from .stages import EXPANSION, IMAGE, LAYOUT, PREDICTOR, STAGES
+from .step_pictures import DEFAULT_MARGIN, write_outpainting_steps
 
-STAGES = ("predictor", "expansion", "layout", "image")
+CONFIG_FILES = {stage: CONFIGS / "outpainting_demo" / f"{stage}.yaml" for stage in STAGES}
 
 
-def _overrides_by_stage(configs: dict[str, Path], options: list[str]) -> dict[str, list[str]]:
-    """An override goes to the stages that it affects. If there is none, the first refuses it."""
-    loaded = {stage: load_config(path, options) for stage, path in configs.items()}
-    overrides: dict[str, list[str]] = {stage: [] for stage in configs}
-    for key, value in zip(options[::2], options[1::2], strict=True):
-        affected = [stage for stage, cfg in loaded.items() if not why_no_effect(key, cfg)]
+def run_demo(options: list[str]) -> None:
+    """Train, score and outpaint. A run that was stopped goes on.
+
+    Args:
+        options: KEY VALUE overrides of the four configs.
+    """
+    cfg = load_config(CONFIG_FILES[PREDICTOR], ["OUTPUT_DIR", "output/outpainting_demo", *options])
+    root = Path(cfg.OUTPUT_DIR)
+    for stage, overrides in _overrides_by_stage(options).items():
+        train_on_cpu(CONFIG_FILES[stage], [*overrides, "OUTPUT_DIR", str(root / stage)])
+
+    dataset = cfg.DATASETS.TEST[0]
+    for stage in (EXPANSION, LAYOUT, IMAGE):
+        scores = json.loads((root / stage / f"metrics_{dataset}.json").read_text())
+        print(f"\n{stage}, on {dataset}:\n{format_table(scores)}\n")
+
+    photo_path = root / "photo.png"
+    _save_cropped_scene(cfg, dataset, photo_path)
+    outpainter = Outpainter([root / stage / "model_final.pth" for stage in STAGES], "cpu")
+    # A new folder each time, as an earlier one may hold a graph that was edited.
+    folders = (root / f"result{number}" for number in count(1))
+    output = next(folder for folder in folders if not folder.exists())
+    write_outpainting_steps(photo_path, outpainter, output, margin_fractions={}, objects=2)
+
+
+def _overrides_by_stage(options: list[str]) -> dict[str, list[str]]:
+    """An override goes to the stages that it affects. If it affects none, the first refuses it."""
+    configs = {stage: load_config(path, options) for stage, path in CONFIG_FILES.items()}
+    overrides: dict[str, list[str]] = {stage: [] for stage in STAGES}
+    for key, value in batched(options, 2):
+        affected = [stage for stage, cfg in configs.items() if not why_no_effect(key, cfg)]
         for stage in affected or STAGES:
             overrides[stage] += [key, value]
     return overrides
 
 
-def run_demo(options: list[str]) -> None:
-    """`options` are KEY VALUE overrides of all four configs. A run that was stopped goes on."""
-    configs = {stage: CONFIGS / "outpainting_demo" / f"{stage}.yaml" for stage in STAGES}
-    cfg = load_config(configs["predictor"], ["OUTPUT_DIR", "output/outpainting_demo", *options])
-    root, name = Path(cfg.OUTPUT_DIR), cfg.DATASETS.TEST[0]
-    for stage, overrides in _overrides_by_stage(configs, options).items():
-        train_on_cpu(configs[stage], [*overrides, "OUTPUT_DIR", str(root / stage)])
-    for stage in STAGES[1:]:
-        print(
-            f"\n{stage}, on {name}:\n{format_table(json.loads((root / stage / f'metrics_{name}.json').read_text()))}\n"
-        )
-
+def _save_cropped_scene(cfg: CfgNode, dataset: str, path: Path) -> None:
+    """Crop the dataset's first scene so that the default margins give it back its width."""
     register_named(cfg)
-    scene = record_photo(load_dataset(name).records[0])
-    cut = round(scene.shape[1] * WIDER / (1 + 2 * WIDER))
-    (root / "photo.png").write_bytes(encode_png(scene[:, cut : scene.shape[1] - cut]))
-    outpainter = Outpainter([root / stage / "model_final.pth" for stage in STAGES], "cpu")
-    # A new folder each time, as an earlier one may hold a graph that was edited.
-    output = next(path for n in count(1) if not (path := root / f"result{n}").exists())
-    outpaint(root / "photo.png", outpainter, output, shares={}, objects=2, edited=None)
+    scene = record_photo(load_dataset(dataset).records[0])
+    width = scene.shape[1]
+    margin = round(width * DEFAULT_MARGIN / (1 + 2 * DEFAULT_MARGIN))
+    path.write_bytes(encode_png(scene[:, margin : width - margin]))

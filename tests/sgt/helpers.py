@@ -1,7 +1,7 @@
 import numpy as np
 from detectron2.modeling import build_model
 
-from psg_blip.sgt.questions import no_masks
+from psg_blip.sgt.data.masking import empty_masks
 from psg_blip.structures import SceneGraph
 from tests.helpers import config, stir
 
@@ -15,7 +15,7 @@ def stage(name, split, *options):
 
 
 def labelled(vocabulary, labels, edges=()):
-    return SceneGraph(vocabulary, labels, no_masks(len(labels)), edges)
+    return SceneGraph(vocabulary, labels, empty_masks(len(labels)), edges)
 
 
 def random_graph(vocabulary, nodes, edges):

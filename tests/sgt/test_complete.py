@@ -9,7 +9,7 @@ from psg_blip import Predictor, PsgError, SceneGraph, read_graphs
 from psg_blip.data.records import load_split, true_graph
 from psg_blip.formats.graphs.writer import encode_graph
 from psg_blip.sgt import Completer
-from psg_blip.sgt.questions import about_relation
+from psg_blip.sgt.data.masking import mask_relation
 from psg_blip.structures import Suggestions
 from tests.helpers import WORDS, psg_blip, scores_in
 from tests.sgt.helpers import labelled, random_graph
@@ -87,8 +87,10 @@ def test_a_dataset_needs_no_photos_and_its_text_stays_text(weights, scenes, tmp_
         str(o),
         model.vocabulary.predicates[p],
     )
-    (answer,) = model.answers([about_relation(truth, s, o)])
-    assert float(row["probability"]) == pytest.approx(np.exp(answer.predicates[p]), abs=1e-5)
+    (prediction,) = model.predict([mask_relation(truth, s, o)])
+    assert float(row["probability"]) == pytest.approx(
+        np.exp(prediction.predicate_log_probs[p]), abs=1e-5
+    )
 
 
 def test_suggestions_never_count_toward_recall_even_if_right(weights, scenes, tmp_path):

@@ -4,10 +4,11 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from psg_blip.sgt.expansion_scores import auroc, rank_scores, ranks, swap_predicates
-from psg_blip.sgt.parts import around, parts
-from psg_blip.sgt.priors import CountedPrior
-from psg_blip.sgt.questions import Question, QuestionMapper, about_class, about_relation
+from psg_blip.sgt.data.masking import MaskedGraph, mask_class, mask_relation
+from psg_blip.sgt.data.masking_mappers import MaskingTrainingMapper, swap_predicates
+from psg_blip.sgt.data.subgraphs import neighbourhood, partition
+from psg_blip.sgt.evaluation.expansion import auroc, rank_scores, true_label_ranks
+from psg_blip.sgt.evaluation.prior import FrequencyPrior
 from tests.helpers import WORDS, forked, psg_blip, status
 from tests.sgt.helpers import labelled, random_graph, stage
 
@@ -23,32 +24,32 @@ def test_a_masked_relation_cannot_leak(split, limit):
         split.vocabulary, range(7), [(0, 1, 0), (1, 2, 1), (5, 6, 0), (4, 3, 1), (6, 3, 2)]
     )
     secrets = [(1, 5, 0)], [(1, 5, 1)], [(1, 5, 0), (1, 5, 0), (1, 5, 2)], [(1, 5, 0), (5, 1, 1)]
-    answers = [
-        next(model.answers([about_relation(plus(rest, *edges), 1, 5)])).predicates
+    predictions = [
+        next(model.predict([mask_relation(plus(rest, *edges), 1, 5)])).predicate_log_probs
         for edges in secrets
     ]
-    assert all(np.array_equal(answer, answers[0]) for answer in answers)
-    (told,) = model.answers([Question(plus(rest, (5, 1, 1)), (1, 5))])
-    assert not np.allclose(told.predicates, answers[0], atol=0.01)
+    assert all(np.array_equal(prediction, predictions[0]) for prediction in predictions)
+    (told,) = model.predict([MaskedGraph(plus(rest, (5, 1, 1)), (1, 5))])
+    assert not np.allclose(told.predicate_log_probs, predictions[0], atol=0.01)
 
 
 @pytest.mark.parametrize("limit", [32, 4])
 def test_a_masked_class_cannot_leak_nor_can_its_hidden_edges(split, limit):
     _, model = stage("expansion", split, "MODEL.SGT.MOST_NODES", limit)
 
-    def answer(label, edges, visible):
+    def prediction(label, edges, visible):
         graph = labelled(split.vocabulary, [0, 1, 2, 3, 4, label], [(0, 1, 0), *edges])
-        return next(model.answers([about_class(graph, 5, visible)])).classes
+        return next(model.predict([mask_class(graph, 5, visible)])).class_log_probs
 
     one, many = [(5, 4, 0)], [(3, 5, 1), (5, 2, 2), (5, 5, 0)]
-    assert np.array_equal(answer(0, one, False), answer(1, many, False))
-    assert np.array_equal(answer(0, one, True), answer(1, one, True))
-    assert not np.allclose(answer(0, one, True), answer(0, many, True), atol=0.01)
+    assert np.array_equal(prediction(0, one, False), prediction(1, many, False))
+    assert np.array_equal(prediction(0, one, True), prediction(1, one, True))
+    assert not np.allclose(prediction(0, one, True), prediction(0, many, True), atol=0.01)
 
 
-def test_a_training_question_shows_all_of_a_pair_or_none(split):
+def test_a_training_sample_shows_all_of_a_pair_or_none(split):
     mapper, record = (
-        QuestionMapper(stage("expansion", split, "MODEL.SGT.MOST_NODES", 6)[0]),
+        MaskingTrainingMapper(stage("expansion", split, "MODEL.SGT.MOST_NODES", 6)[0]),
         split.records[0],
     )
     record["relations"] += [[o, s, 1] for s, o, _ in record["relations"]] + [[0, 1, 2]]
@@ -56,7 +57,8 @@ def test_a_training_question_shows_all_of_a_pair_or_none(split):
     for seed in range(200):
         sample = mapper(record, np.random.default_rng(seed))
         true, shown = (
-            set(map(tuple, g.edges.tolist())) for g in (sample["graph"], sample["question"].graph)
+            set(map(tuple, g.edges.tolist()))
+            for g in (sample["graph"], sample["masked_graph"].graph)
         )
         assert shown <= true and len(sample["graph"].labels) <= 6
         assert not {frozenset(edge[:2]) for edge in true - shown} & {
@@ -68,12 +70,15 @@ def test_a_training_question_shows_all_of_a_pair_or_none(split):
 
 def test_parts_keep_related_nodes_together():
     graph = labelled(WORDS, [0] * 9, [(0, 8, 0), (8, 4, 0), (1, 7, 0), (3, 7, 0), (2, 6, 0)])
-    assert [part.tolist() for part in parts(graph, 4)] == [[0, 4, 8], [1, 3, 7], [2, 5, 6]]
-    assert around(graph, (3, 4), 4).tolist() == [3, 4, 7, 8] and parts(labelled(WORDS, []), 4) == []
+    assert [part.tolist() for part in partition(graph, 4)] == [[0, 4, 8], [1, 3, 7], [2, 5, 6]]
+    assert (
+        neighbourhood(graph, (3, 4), 4).tolist() == [3, 4, 7, 8]
+        and partition(labelled(WORDS, []), 4) == []
+    )
 
 
 def test_scores_worked_out_on_paper():
-    found = ranks(np.array([[3, 1, 2], [0, 0, 0], [1, 2, 3.0]]), np.array([2, 1, 2]))
+    found = true_label_ranks(np.array([[3, 1, 2], [0, 0, 0], [1, 2, 3.0]]), np.array([2, 1, 2]))
     assert found.tolist() == [2, 2, 1]
     scores = rank_scores(np.array([1, 1, 4, 6]), np.array([0, 0, 0, 5]))
     assert scores == pytest.approx(
@@ -106,17 +111,20 @@ def record(labels, relations, name="a"):
     return files | {"height": 9, "width": 9, "segments_info": segments, "relations": relations}
 
 
-def test_the_prior_uses_what_a_question_shows():
+def test_the_prior_uses_what_a_masked_graph_shows():
     """Cats are on grass, and dogs are near it. Only dogs are seen with sky."""
     records = [record([0, 2], [[0, 1, 0]])] * 30 + [record([1, 2, 3], [[0, 1, 1]])] * 20
-    prior = CountedPrior(records, WORDS)
+    prior = FrequencyPrior(records, WORDS)
     cat, dog = labelled(WORDS, [0, 2], [(0, 1, 0)]), labelled(WORDS, [1, 2], [(0, 1, 1)])
-    assert np.exp(prior.predicates(about_relation(dog, 0, 1)))[1] == pytest.approx(
+    assert np.exp(prior.predicate_scores(mask_relation(dog, 0, 1)))[1] == pytest.approx(
         (20 + 21 / 53) / 21
     )
-    assert [prior.classes(about_class(graph, 0, True)).argmax() for graph in (cat, dog)] == [0, 1]
-    assert prior.classes(about_class(dog, 0, False)).argmax() == 0
-    assert prior.classes(about_class(labelled(WORDS, [0, 2, 3]), 0, False)).argmax() == 1
+    assert [prior.class_scores(mask_class(graph, 0, True)).argmax() for graph in (cat, dog)] == [
+        0,
+        1,
+    ]
+    assert prior.class_scores(mask_class(dog, 0, False)).argmax() == 0
+    assert prior.class_scores(mask_class(labelled(WORDS, [0, 2, 3]), 0, False)).argmax() == 1
 
 
 def test_it_learns_from_the_annotation_file_alone_what_a_class_pair_cannot_tell(tmp_path):
@@ -157,12 +165,14 @@ def test_it_learns_from_the_annotation_file_alone_what_a_class_pair_cannot_tell(
     )
 
 
-def test_answers_do_not_depend_on_their_company(split):
+def test_a_prediction_does_not_depend_on_its_batch(split):
     _, model = stage("expansion", split)
-    questions = [
-        about_relation(random_graph(split.vocabulary, nodes, 4), 0, 1) for nodes in (2, 2, 5, 40, 5)
+    masked_graphs = [
+        mask_relation(random_graph(split.vocabulary, nodes, 4), 0, 1) for nodes in (2, 2, 5, 40, 5)
     ]
-    for question, answer in zip(questions, model.answers(questions), strict=True):
+    for masked, prediction in zip(masked_graphs, model.predict(masked_graphs), strict=True):
         np.testing.assert_allclose(
-            answer.predicates, next(model.answers([question])).predicates, atol=1e-5
+            prediction.predicate_log_probs,
+            next(model.predict([masked])).predicate_log_probs,
+            atol=1e-5,
         )

@@ -5,10 +5,11 @@ import pytest
 import torch
 import torch.nn.functional as F
 
-from psg_blip.sgt.framing import CropMapper, Margins
-from psg_blip.sgt.image_scores import ImageEvaluator
-from psg_blip.sgt.painting import TILE, paint
-from psg_blip.sgt.spade import modulated
+from psg_blip.sgt.data.canvas import Margins
+from psg_blip.sgt.data.crop_mapper import CropMapper
+from psg_blip.sgt.evaluation.image import ImageEvaluator
+from psg_blip.sgt.modeling.painter import TILE, paint_tiles
+from psg_blip.sgt.modeling.spade import spade
 from tests.helpers import forked, psg_blip, scores_in, status, stored
 from tests.sgt.helpers import stage
 
@@ -20,7 +21,7 @@ def test_painting_against_resizing_each_tile():
         expected[..., y0:y1, x0:x1] += F.interpolate(
             tile.permute(2, 0, 1)[None], (y1 - y0, x1 - x0), mode="bilinear"
         )
-    painted = paint(tiles, torch.tensor([boxes]) / torch.tensor([30, 20] * 2), 20, 30)
+    painted = paint_tiles(tiles, torch.tensor([boxes]) / torch.tensor([30, 20] * 2), 20, 30)
     torch.testing.assert_close(painted, expected, atol=1e-4, rtol=0)
 
 
@@ -29,7 +30,7 @@ def test_spade_against_its_equation():
     normalised = (x - x.mean(1, keepdim=True)) / (
         x.var(1, correction=0, keepdim=True) + 1e-5
     ).sqrt()
-    torch.testing.assert_close(modulated(x, scale, shift), normalised * (1 + scale) + shift)
+    torch.testing.assert_close(spade(x, scale, shift), normalised * (1 + scale) + shift)
 
 
 def test_each_loss_reaches_only_its_own_player(split):
@@ -72,7 +73,7 @@ def test_l1_worked_out_on_paper(split):
     picture = truth + np.array([3, 0, 0, 7], np.uint8)[:, None]
     evaluator = ImageEvaluator(None, split, None)
     evaluator.process(
-        [{"truth": truth, "photo": truth[:, 1:3], "margins": Margins(1, 0, 1, 0)}],
+        [{"whole_photo": truth, "photo": truth[:, 1:3], "margins": Margins(1, 0, 1, 0)}],
         [{"picture": picture}],
     )
     assert evaluator.evaluate() == {

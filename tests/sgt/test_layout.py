@@ -6,8 +6,9 @@ from torchvision.ops import box_iou, complete_box_iou_loss
 
 from psg_blip.data.records import record_id_map, record_photo, true_graph
 from psg_blip.sgt import boxes as geometry
-from psg_blip.sgt.framing import CropMapper, Margins, beyond, on_canvas, with_nodes
-from psg_blip.sgt.layout_scores import into_largest_margin, mean_boxes
+from psg_blip.sgt.data.canvas import Margins, canvas_sample, reaches_beyond, select_nodes
+from psg_blip.sgt.data.crop_mapper import CropMapper
+from psg_blip.sgt.evaluation.layout import into_largest_margin, mean_boxes
 from psg_blip.structures import Suggestions
 from tests.sgt.helpers import stage
 
@@ -21,7 +22,7 @@ def test_geometry_worked_out_on_paper():
         geometry.iou(boxes[0, :, None], boxes[0]), box_iou(boxes[0], boxes[0])
     )
     window = torch.tensor([0.1, 0, 0.7, 0.9])
-    assert geometry.touches(boxes[0], window).tolist() == [
+    assert geometry.touched_sides(boxes[0], window).tolist() == [
         [True, False, False, False],
         [False, False, False, True],
     ]
@@ -59,17 +60,17 @@ def test_a_crop_shows_what_the_true_boxes_say_even_if_flipped(split, seed):
     cfg, _ = stage("image", split)
     sample = CropMapper(cfg)(split.records[seed], np.random.default_rng(seed))
     inside, window = (
-        ~beyond(sample["boxes"], sample["window"]),
-        (slice(None), *sample["unseen"].window((128, 128))),
+        ~reaches_beyond(sample["boxes"], sample["window"]),
+        (slice(None), *sample["image_margins"].window((128, 128))),
     )
-    np.testing.assert_allclose(sample["seen"][inside], sample["boxes"][inside], atol=1e-6)
-    assert np.array_equal(sample["image"][window], sample["whole"][window])
+    np.testing.assert_allclose(sample["visible_boxes"][inside], sample["boxes"][inside], atol=1e-6)
+    assert np.array_equal(sample["image"][window], sample["target_image"][window])
     assert (
-        not np.array_equal(sample["image"], sample["whole"])
-        and not sample["seen"][sample["new"]].any()
+        not np.array_equal(sample["image"], sample["target_image"])
+        and not sample["visible_boxes"][sample["is_new"]].any()
     )
-    ids, node = sample["graph"].masks.pixels, np.flatnonzero(~sample["new"])[-1]
-    colour = sample["whole"][:, ids == node + 1].mean(1)
+    ids, node = sample["graph"].masks.pixels, np.flatnonzero(~sample["is_new"])[-1]
+    colour = sample["target_image"][:, ids == node + 1].mean(1)
     np.testing.assert_allclose(sample["colours"][node], colour / 127.5 - 1, atol=1e-5)
 
 
@@ -80,8 +81,8 @@ def test_nothing_beyond_the_frame_reaches_a_model(split, tmp_path, name):
     sample, other = mapper(record), np.random.randint(255, size=(128, 128, 3), dtype=np.uint8)
     other[sample["margins"].window(other.shape)] = sample["photo"]
     cv2.imwrite(tmp_path / "other.png", other[..., ::-1])
-    changed = mapper(record | {"file_name": tmp_path / "other.png"})
-    for key in ("whole", "truth", "boxes")[: 2 + (name == "layout")]:
+    changed = mapper(record | {"file_name": str(tmp_path / "other.png")})
+    for key in ("target_image", "whole_photo", "boxes")[: 2 + (name == "layout")]:
         del changed[key]
     np.testing.assert_equal(model([sample]), model([changed]))
 
@@ -92,7 +93,7 @@ def test_new_boxes_lie_beyond_the_frame_and_only_cut_ones_grow(split, limit):
     record, margins = split.records[0], Margins(40, 0, 30, 0)
     graph = true_graph(record, split.vocabulary, record_id_map(record))
     twins = Suggestions(np.array([2, 2]), np.ones(2), np.zeros((0, 3), int), np.zeros(0))
-    sample = on_canvas(record_photo(record), graph.joined(twins), margins, cfg.INPUT)
+    sample = canvas_sample(record_photo(record), graph.joined(twins), margins, cfg.INPUT)
     boxes, seen = (
         model([sample])[0]["boxes"] * (198, 128, 198, 128),
         graph.masks.run_lengths().boxes() + (40, 0, 40, 0),
@@ -109,7 +110,7 @@ def test_new_boxes_lie_beyond_the_frame_and_only_cut_ones_grow(split, limit):
 def test_a_crop_with_no_node_trains(split, name):
     cfg, model = stage(name, split, "INPUT.MIN_SIZE_TEST", 32)
     first, second = (CropMapper(cfg, split)(record) for record in split.records[:2])
-    sum(model.train()([with_nodes(first, np.zeros(0, int)), second]).values()).backward()
+    sum(model.train()([select_nodes(first, np.zeros(0, int)), second]).values()).backward()
     assert all(parameter.grad.isfinite().all() for parameter in model.parameters())
 
 
@@ -123,7 +124,8 @@ def test_it_fits_a_few_crops(split):
         optimiser.step()
     boxes = torch.tensor(np.vstack([output["boxes"] for output in model.eval()(batch)]))
     true, new = (
-        torch.tensor(np.concatenate([sample[key] for sample in batch])) for key in ("boxes", "new")
+        torch.tensor(np.concatenate([sample[key] for sample in batch]))
+        for key in ("boxes", "is_new")
     )
     ious = box_iou(boxes, true).diagonal()
     assert ious[new].mean() > 0.5 and ious[~new].mean() > 0.9

@@ -8,7 +8,7 @@ from psg_blip import PsgError
 from psg_blip.data.photos import read_photo
 from psg_blip.data.records import true_graph
 from psg_blip.sgt import Outpainter
-from psg_blip.sgt.expanded_file import load_expanded, save_expanded
+from psg_blip.sgt.data.expanded_file import load_expanded, save_expanded
 from psg_blip.structures import Suggestions
 from tests.helpers import psg_blip
 

@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 import torch
 
-from psg_blip.sgt import transformer
-from psg_blip.sgt.questions import Question
+from psg_blip.sgt.data.masking import MaskedGraph
+from psg_blip.sgt.modeling import transformer
 from tests.sgt.helpers import labelled, random_graph, stage
 
 NODES, DIM, HIDDEN = 4, 6, 5
@@ -42,7 +42,7 @@ def test_node_attention_against_a_loop():
 
 @pytest.mark.parametrize("at_once", [1, 10**6])
 def test_edge_attention_against_a_loop(at_once, monkeypatch):
-    monkeypatch.setattr(transformer, "TRIPLES_AT_ONCE", at_once)
+    monkeypatch.setattr(transformer, "TRIPLES_PER_CHUNK", at_once)
     module, (nodes, edges, padding) = transformer.EdgeAttention(DIM, HIDDEN), inputs()
     result = module(nodes, edges, padding)
     for b, count in enumerate((NODES, NODES - 1)):
@@ -63,8 +63,10 @@ def test_reordering_the_nodes_reorders_the_output(split):
     _, model = stage("expansion", split)
     graph, order = random_graph(split.vocabulary, 7, 9), np.random.permutation(7)
     graph.labels[2] = -1
-    before = model.logits([Question(graph, unknown=3)])
-    after = model.logits([Question(graph.select_nodes(order), unknown=order.tolist().index(3))])
+    before = model.logits([MaskedGraph(graph, isolated_node=3)])
+    after = model.logits(
+        [MaskedGraph(graph.select_nodes(order), isolated_node=order.tolist().index(3))]
+    )
     torch.testing.assert_close(after[0], before[0][:, order])
     for new, old in zip(after[1:], before[1:], strict=True):
         torch.testing.assert_close(new, old[:, order][:, :, order])
@@ -73,7 +75,7 @@ def test_reordering_the_nodes_reorders_the_output(split):
 
 def test_padding_changes_nothing(split):
     _, model = stage("expansion", split)
-    small, large = (Question(random_graph(split.vocabulary, nodes, 5)) for nodes in (3, 8))
+    small, large = (MaskedGraph(random_graph(split.vocabulary, nodes, 5)) for nodes in (3, 8))
     alone, together = model.logits([small]), model.logits([small, large])
     torch.testing.assert_close(together[0][:1, :3], alone[0])
     torch.testing.assert_close(together[1][:1, :3, :3], alone[1])

@@ -35,11 +35,19 @@ class OpenVocabulary:
         return torch.cat([trained, *(vectors.to(trained) for vectors in self.new_vectors)])
 
     def indices(self, labels: Sequence[int | str]) -> list[int]:
-        """The class of each label, which is an index or a name. A new name joins the end."""
+        """Find the class of each label. A new name is added at the end of the vocabulary.
+
+        Args:
+            labels: class indices or names. The letter case of a name does not matter.
+
+        Returns:
+            Indices into `self.vocabulary.classes`.
+        """
         known = self._known_names()
         names = [label.strip() for label in labels if isinstance(label, str)]
-        if new := {_key(name): name for name in names if _key(name) not in known}:
-            self._add(list(new.values()))
+        new_names = {_key(name): name for name in names if _key(name) not in known}
+        if new_names:
+            self._add(list(new_names.values()))
             known = self._known_names()
 
         count = len(self.vocabulary.classes)
@@ -65,10 +73,12 @@ class OpenVocabulary:
         )
 
     def _add(self, names: list[str]) -> None:
+        # A trained class is embedded along, to check that the source is still the same.
         vectors = self.table.embed([self.vocabulary.classes[0], *names])
         if not torch.allclose(vectors[0], self.table()[0], atol=1e-3):
             raise PsgError(
-                f"{self.table.source} does not give the word vectors that the model was trained with"
+                f"{self.table.source} does not give the word vectors "
+                "that the model was trained with"
             )
         self.new_vectors.append(vectors[1:])
         self.vocabulary = replace(self.vocabulary, stuff=(*self.vocabulary.stuff, *names))

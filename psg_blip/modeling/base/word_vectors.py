@@ -13,53 +13,74 @@ from psg_blip.structures import plain_name
 from psg_blip.utils.downloads import is_hub_name, quiet_transformers
 from psg_blip.utils.errors import PsgError
 
+MAX_TOKENS = 32  # of a name, for the encoder
+
 
 def word_vectors(names: Sequence[str], source: str) -> np.ndarray:
-    """(names, width), each of length 1. `source` is a text file, or an encoder's folder or name on the hub."""
+    """Look up or compute a vector for each name.
+
+    Args:
+        names: of classes or predicates. A name may have several words.
+        source: a text file in GloVe's format, or a sentence encoder's folder or hub name.
+
+    Returns:
+        (names, width). Each vector has length 1.
+    """
     texts = [plain_name(name).replace("_", " ") for name in names]
-    vectors = (
-        _from_file(texts, Path(source)) if Path(source).is_file() else _from_encoder(texts, source)
-    )
+    if Path(source).is_file():
+        vectors = _from_glove_file(texts, Path(source))
+    else:
+        vectors = _from_encoder(texts, source)
     return vectors / np.maximum(np.linalg.norm(vectors, axis=1, keepdims=True), 1e-12)
 
 
-def _from_file(texts: list[str], path: Path) -> np.ndarray:
-    """A name gets the mean of those of its words that the file has, in any letter case."""
-    words = [re.findall(r"[^\W_]+", text.lower()) for text in texts]
-    wanted = {word for name in words for word in name}
-    found: dict[str, np.ndarray] = {}
-    with path.open(encoding="utf-8-sig", errors="replace") as file:
-        for number, line in enumerate(file, 1):
-            word, rest = [*line.split(maxsplit=1), "", ""][:2]
-            if word.lower() in wanted and (word.lower() not in found or word.islower()):
-                fields = rest.split()
-                if len(fields) < 2 or not re.match(
-                    r"[-+.]?\d", fields[0]
-                ):  # a header, or GloVe's "at name@domain.com"
-                    continue
-                try:
-                    vector = np.array(fields, np.float32)
-                    if not np.isfinite(vector).all() or len(vector) != len(
-                        next(iter(found.values()), vector)
-                    ):
-                        raise ValueError("it is not finite, or not as long as the others")
-                except ValueError as error:
-                    raise PsgError(
-                        f"{path}, line {number}: cannot read the vector of {word!r}: {error}"
-                    ) from None
-                found[word.lower()] = vector
-    for text, name in zip(texts, words, strict=True):
-        if not found.keys() & name:
+def _from_glove_file(texts: list[str], path: Path) -> np.ndarray:
+    """A text gets the mean of those of its words that the file has, in any letter case."""
+    words_by_text = [re.findall(r"[^\W_]+", text.lower()) for text in texts]
+    table = _read_glove_file(path, wanted=set().union(*words_by_text))
+    means = []
+    for text, words in zip(texts, words_by_text, strict=True):
+        vectors = [table[word] for word in words if word in table]
+        if not vectors:
             raise PsgError(
-                f"{path} has no vector for {text!r}; a line is a word and its numbers, with spaces between"
+                f"{path} has no vector for {text!r}; "
+                "a line is a word and its numbers, with spaces between"
             )
-    return np.stack(
-        [np.mean([found[word] for word in name if word in found], axis=0) for name in words]
-    )
+        means.append(np.mean(vectors, axis=0))
+    return np.stack(means)
+
+
+def _read_glove_file(path: Path, wanted: set[str]) -> dict[str, np.ndarray]:
+    """The vectors of the wanted words. Of several spellings, the one in lower case wins."""
+    table: dict[str, np.ndarray] = {}
+    with path.open(encoding="utf-8-sig", errors="replace") as file:
+        for line_number, line in enumerate(file, 1):
+            columns = line.split(maxsplit=1)
+            if len(columns) < 2 or columns[0].lower() not in wanted:
+                continue
+            word, numbers = columns
+            if word.lower() in table and not word.islower():
+                continue
+            fields = numbers.split()
+            if len(fields) < 2 or not re.match(r"[-+.]?\d", fields[0]):
+                continue  # a header, or a token with a space, such as GloVe's "at name@domain.com"
+
+            try:
+                vector = np.array(fields, np.float32)
+                first_vector = next(iter(table.values()), vector)
+                if not np.isfinite(vector).all() or len(vector) != len(first_vector):
+                    raise ValueError("it is not finite, or not as long as the others")
+            except ValueError as error:
+                raise PsgError(
+                    f"{path}, line {line_number}: cannot read the vector of {word!r}: {error}"
+                ) from None
+            table[word.lower()] = vector
+    return table
 
 
 @lru_cache(maxsize=1)
-def _encoder(source: str) -> tuple[Any, Any]:
+def _load_encoder(source: str) -> tuple[Any, Any]:
+    """The tokenizer and the model."""
     from transformers import AutoModel, AutoTokenizer
 
     if not Path(source).is_dir() and (not is_hub_name(source) or source.endswith(".txt")):
@@ -72,16 +93,18 @@ def _encoder(source: str) -> tuple[Any, Any]:
         return AutoTokenizer.from_pretrained(source, trust_remote_code=False), model
     except (OSError, ValueError) as error:
         raise PsgError(
-            f"cannot load the sentence encoder {source}; MODEL.LABELS.VECTORS takes a folder or a GloVe file: {error}"
+            f"cannot load the sentence encoder {source}; "
+            f"MODEL.LABELS.VECTORS takes a folder or a GloVe file: {error}"
         ) from None
 
 
 @torch.no_grad()
 def _from_encoder(texts: list[str], source: str) -> np.ndarray:
-    """The mean over tokens, as sentence-transformers' models are pooled."""
-    tokenizer, model = _encoder(source)
-    tokens = tokenizer(texts, padding=True, truncation=True, max_length=32, return_tensors="pt")
+    """The sum over a text's tokens. Once normalised, it is sentence-transformers' mean pooling."""
+    tokenizer, model = _load_encoder(source)
+    tokens = tokenizer(
+        texts, padding=True, truncation=True, max_length=MAX_TOKENS, return_tensors="pt"
+    )
     with torch.autocast("cpu", enabled=False):
-        return (
-            (model(**tokens).last_hidden_state * tokens["attention_mask"][..., None]).sum(1).numpy()
-        )
+        states = model(**tokens).last_hidden_state
+    return (states * tokens["attention_mask"][..., None]).sum(1).numpy()

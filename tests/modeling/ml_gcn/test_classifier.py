@@ -8,12 +8,8 @@ import torch.nn.functional as F
 from psg_blip.checkpoint import Weights, save_checkpoint
 from psg_blip.data.statistics import LabelStatistics
 from psg_blip.modeling.base.predicate_loss import CrossEntropyLoss, SeesawLoss
-from psg_blip.modeling.ml_gcn.classifier import (
-    adjacency,
-    cooccurrence,
-    label_classifier,
-    similar_ends,
-)
+from psg_blip.modeling.ml_gcn.classifier import label_classifier
+from psg_blip.modeling.ml_gcn.label_graph import adjacency, cooccurrence, predicate_similarity
 from tests.helpers import WORDS, config, labelled_model, samples, small_model
 
 RECORDS = [
@@ -37,7 +33,9 @@ def test_the_label_graph_on_paper():
     assert adjacency(strengths, 0.4, 0.2) == pytest.approx(np.array(expected))
     assert adjacency(strengths, 0.3, 0.2)[0] == pytest.approx([0.8, 0.1, 0.1, 0])
     # "on" has the ends (2, 0, 1, 0 | 2, 1, 0, 0), and "near" (1, 0, 0, 0 | 0, 1, 0, 0).
-    assert similar_ends(LabelStatistics(RECORDS, WORDS))[0] == pytest.approx([1, 3 / 20**0.5, 0])
+    assert predicate_similarity(LabelStatistics(RECORDS, WORDS))[0] == pytest.approx(
+        [1, 3 / 20**0.5, 0]
+    )
 
 
 def test_the_classifier_against_its_formula_and_after_each_kind_of_change():
