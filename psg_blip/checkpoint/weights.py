@@ -22,6 +22,7 @@ from .packed import is_packed, read_packed
 from .saving import FORMAT, VERSION
 from .stored_config import apply_stored_config, parse_config
 from .transfer import parts_of, transfer
+from .transformers_mask2former import is_transformers_mask2former, read_transformers_mask2former
 
 _DAMAGE = (AssertionError, AttributeError, KeyError, RecursionError, TypeError, ValueError)
 
@@ -154,6 +155,8 @@ class Weights:
 
 
 def _read(source: str) -> dict[str, Any]:
+    if is_transformers_mask2former(source):
+        return read_transformers_mask2former(source) | {"format": FORMAT, "version": VERSION}
     if is_packed(source):
         return read_packed(source) | {"format": FORMAT, "version": VERSION}
     return read_file(source)

@@ -2,5 +2,6 @@
 
 from .build import build_psg_backbone
 from .small import SmallBackbone
+from .swin import SwinBackbone
 
-__all__ = ["SmallBackbone", "build_psg_backbone"]
+__all__ = ["SmallBackbone", "SwinBackbone", "build_psg_backbone"]

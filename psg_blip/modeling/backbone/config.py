@@ -43,6 +43,14 @@ def _check_small_widths(name: str, cfg: CfgNode) -> str:
     return ""
 
 
+def _check_swin_heads(name: str, cfg: CfgNode) -> str:
+    for stage, num_heads in enumerate(cfg.MODEL.SWIN.NUM_HEADS):
+        width = cfg.MODEL.SWIN.EMBED_DIM * 2**stage
+        if width % num_heads:
+            return f"{name}: {num_heads} heads do not divide the {width} channels of their stage"
+    return ""
+
+
 _RESNET_KEYS: Keys = {
     "MODEL.RESNETS": Key(DETECTRON2, "The other keys of detectron2's ResNet."),
     "MODEL.RESNETS.DEPTH": Key(
@@ -70,7 +78,9 @@ _RESNET_KEYS: Keys = {
 _SWIN_KEYS: Keys = {
     "MODEL.SWIN.EMBED_DIM": Key(96, "The channels of Swin's first stage."),
     "MODEL.SWIN.DEPTHS": Key([2, 2, 6, 2], "The number of blocks in each stage.", length=4),
-    "MODEL.SWIN.NUM_HEADS": Key([3, 6, 12, 24], "The attention heads in each stage.", length=4),
+    "MODEL.SWIN.NUM_HEADS": Key(
+        [3, 6, 12, 24], "The attention heads in each stage.", length=4, check=_check_swin_heads
+    ),
     "MODEL.SWIN.WINDOW_SIZE": Key(7, "The side of an attention window."),
     "MODEL.SWIN.DROP_PATH_RATE": Key(
         0.3, "The rate of stochastic depth in the last block.", Stage.TRAINING, valid=UNDER_ONE

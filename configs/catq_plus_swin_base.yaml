@@ -1,0 +1,5 @@
+# CATQ+ on Swin-B. The recipe is that of catq_plus_R50.yaml.
+_BASE_: mask2former_swin_base.yaml
+MODEL:
+  META_ARCHITECTURE: CATQ
+OUTPUT_DIR: output/catq_plus_swin_base

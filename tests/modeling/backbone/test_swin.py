@@ -1,0 +1,37 @@
+import pytest
+import torch
+
+from psg_blip.modeling.backbone import build_psg_backbone
+from tests.helpers import config
+
+SWIN = ["MODEL.BACKBONE.NAME", "SwinBackbone", "MODEL.SWIN.EMBED_DIM", "8", "MODEL.SWIN.DEPTHS", "[2,1,2,1]", "MODEL.SWIN.NUM_HEADS", "[1,2,2,4]", "MODEL.BACKBONE.FREEZE_AT", "0"]
+
+
+@pytest.mark.parametrize("levels", [(), ("res3", "res4", "res5"), ("res5",)])
+def test_every_trained_parameter_gets_a_gradient(levels):
+    backbone = build_psg_backbone(config(*SWIN), levels).train()
+    features = backbone(torch.randn(1, 3, 32, 64))
+    sum(features[name].sum() for name in levels or features).backward()
+    trained = [parameter for parameter in backbone.parameters() if parameter.requires_grad]
+    assert len(trained) > 100 and all(parameter.grad is not None for parameter in trained)
+
+
+@torch.no_grad()
+def test_drop_path_drops_both_branches_apart_and_only_in_training():
+    block = build_psg_backbone(config(*SWIN)).stages[3].blocks[0]
+    tokens = torch.randn(1, 1, 64).expand(2000, -1, -1)
+    outputs, _ = block.train()(tokens, (1, 1), always_partition=True)
+    unchanged = (outputs == tokens).all(2).float().mean()
+    assert unchanged == pytest.approx(0.3 * 0.3, abs=0.02)
+    outputs, _ = block.eval()(tokens[:50], (1, 1), always_partition=True)
+    torch.testing.assert_close(outputs, outputs[:1].expand_as(outputs))
+
+
+@pytest.mark.parametrize("freeze_at", [2, 4, 5])
+def test_freezing_reaches_just_the_levels_up_to_the_one_named(freeze_at):
+    backbone = build_psg_backbone(config(*SWIN, "MODEL.BACKBONE.FREEZE_AT", freeze_at))
+    features = backbone(torch.zeros(1, 3, 32, 64))
+    assert [level.requires_grad for level in features.values()] == [
+        stage > freeze_at for stage in (2, 3, 4, 5)
+    ]
+    assert features["res2"].is_contiguous(memory_format=torch.channels_last)
