@@ -36,7 +36,7 @@ def add_arguments(add: AddArgument) -> None:
             f"--{side}",
             type=float,
             metavar="FRACTION",
-            help=f"how much of the photo to add there; with no side, {DEFAULT_MARGIN} left and right",
+            help=f"of the photo to add there; with no side, {DEFAULT_MARGIN} left and right",
         )
     add(
         "--objects",

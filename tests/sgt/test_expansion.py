@@ -128,7 +128,7 @@ def test_the_prior_uses_what_a_masked_graph_shows():
 
 
 def test_it_learns_from_the_annotation_file_alone_what_a_class_pair_cannot_tell(tmp_path):
-    """A cat's predicate to the grass is that of the dog to the sky. Some graphs are over the node limit."""
+    """A cat's predicate to the grass is that of the dog to the sky. Some graphs are large."""
     data = []
     for index in range(300):
         p, spare = int(np.random.randint(3)), [2] * 3 * (index % 50 == 0)

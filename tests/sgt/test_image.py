@@ -85,7 +85,8 @@ def test_l1_worked_out_on_paper(split):
 @pytest.mark.parametrize("name", ["expansion", "layout", "image"])
 def test_two_processes_resume_exactly_and_step_as_one_does(scenes, tmp_path, name):
     def train(folder, processes):
-        options = "SOLVER.MAX_ITER 3 SOLVER.CHECKPOINT_PERIOD 1 SOLVER.IMS_PER_BATCH 4 SOLVER.IMS_PER_FORWARD 1"
+        options = "SOLVER.MAX_ITER 3 SOLVER.CHECKPOINT_PERIOD 1"
+        options += " SOLVER.IMS_PER_BATCH 4 SOLVER.IMS_PER_FORWARD 1"
         options += " MODEL.DEVICE cpu DATASETS.VAL_PHOTOS 1 SOLVER.AMP.ENABLED False"
         options += " MODEL.SGT.MOST_NODES 6" * (name != "image")
         options += " INPUT.MIN_SIZE_TEST 48" * (name != "expansion")

@@ -69,8 +69,6 @@ class SmallBackbone(Backbone):
         for name, position_proj in zip(STRIDES, self.places, strict=True):
             position_proj.requires_grad_(name in levels)
 
-    only_for = freeze_unused_levels
-
     def enable_gradient_checkpointing(self) -> None:
         """Compute each stage's activations again in the backward pass."""
         checkpoint_modules(self.stages)

@@ -12,7 +12,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from psg_blip.layers.device import to_device
-from psg_blip.modeling.base.image_model import PADDING
+from psg_blip.modeling.base.image_model import padded_size
 from psg_blip.structures.masks import IdMap, RunLengths
 
 GEOMETRY = 20  # the number of features that describe a pair of boxes
@@ -55,8 +55,7 @@ def pool_regions(
     num_regions = max(1, *(len(image_masks.rles) for image_masks in all_masks))
     levels = sorted(feature_maps, key=lambda level: -level.shape[2])
     grid = (levels[0].shape[2], levels[0].shape[3])
-    height = max(size[0] for size in image_sizes)
-    stride = (height + -height % PADDING) // grid[0]
+    stride = max(padded_size(size)[0] for size in image_sizes) // grid[0]
 
     shape = (len(masks), num_regions)
     pixel_counts = np.zeros((*shape, *grid), np.float32)

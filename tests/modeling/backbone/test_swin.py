@@ -4,7 +4,11 @@ import torch
 from psg_blip.modeling.backbone import build_psg_backbone
 from tests.helpers import config
 
-SWIN = ["MODEL.BACKBONE.NAME", "SwinBackbone", "MODEL.SWIN.EMBED_DIM", "8", "MODEL.SWIN.DEPTHS", "[2,1,2,1]", "MODEL.SWIN.NUM_HEADS", "[1,2,2,4]", "MODEL.BACKBONE.FREEZE_AT", "0"]
+SWIN = [
+    *("MODEL.BACKBONE.NAME", "SwinBackbone", "MODEL.BACKBONE.FREEZE_AT", 0),
+    *("MODEL.SWIN.EMBED_DIM", 8, "MODEL.SWIN.DEPTHS", [2, 1, 2, 1]),
+    *("MODEL.SWIN.NUM_HEADS", [1, 2, 2, 4]),
+]
 
 
 @pytest.mark.parametrize("levels", [(), ("res3", "res4", "res5"), ("res5",)])

@@ -20,7 +20,7 @@ MODES = pytest.mark.parametrize("mode", ["predcls", "sgcls"])
 
 @pytest.mark.parametrize("rounds", [0, 1, 2])
 def test_the_factorised_update_against_enumeration(rounds, monkeypatch):
-    """A variable's logit is the expected energy of the whole graph, over all labellings of the other variables."""
+    """A variable's logit is the graph's expected energy, over all labellings of the others."""
     monkeypatch.setattr("psg_blip.modeling.crf.energy.PAIRS_PER_CHUNK", 6)
     nodes, classes, predicates, rank = 3, 2, 2, 4
     shapes = (
