@@ -2,7 +2,7 @@
 
 model                    the meta-architecture; `CATQ.predict` follows the paper's figure
 triplet_decoder          the subject, object and relation decoders
-soag                     Subject-Object Attention Guide: the relation decoder's attention mask
+soag                     the relation decoder's attention mask
 context_fusion           the Context Fusion Block
 relation_head            the predicate classifier
 relation_visual_decoder  equation 1: the queries attend to BLIP-2's tokens

@@ -1,4 +1,4 @@
-"""SOAG, the Subject-Object Attention Guide. It tells the relation decoder where to look.
+"""SOAG: the subject and the object tell the relation decoder where to look.
 
 B: images   Q: queries   N: pixels of the feature level that the decoder layer attends to
 """
