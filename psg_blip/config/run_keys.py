@@ -29,7 +29,6 @@ UNREAD_KEYS = {
     "SOLVER.CLIP_GRADIENTS.CLIP_TYPE": "the L2 norm of the whole model's gradient is clipped",
     "SOLVER.WEIGHT_DECAY_NORM": "SOLVER.WEIGHT_DECAY holds for all parameters",
     "SOLVER.MOMENTUM": "the optimiser is AdamW, with SOLVER.BETAS",
-    "DATALOADER.ASPECT_RATIO_GROUPING": "no image is ever padded to another's size",
     "INPUT.CROP.TYPE": "INPUT.CROP.SHORT_SIDES and SIDE_RANGE set the crop",
     "INPUT.CROP.SIZE": "INPUT.CROP.SHORT_SIDES and SIDE_RANGE set the crop",
 }
@@ -215,9 +214,9 @@ _SOLVER_KEYS: Keys = {
         DETECTRON2, "The number of images in a step, over all processes.", Stage.TRAINING
     ),
     "SOLVER.IMS_PER_FORWARD": Key(
-        1,
-        "The number of images that a process takes at once. It accumulates gradients up to its "
-        "share of IMS_PER_BATCH. With 0, a GPU takes its whole share at once.",
+        0,
+        "The most images in one forward pass. A process accumulates gradients up to its share of "
+        "IMS_PER_BATCH. 0 means 8 on a GPU, and 1 on a CPU.",
         Stage.TRAINING,
         valid=NON_NEGATIVE,
         on_resume=OnResume.FREE,
@@ -325,7 +324,7 @@ _TEST_KEYS: Keys = {
     "TEST.AMP": Key(True, "Whether inference uses bf16, where the device has it.", Stage.INFERENCE),
     "TEST.IMS_PER_FORWARD": Key(
         0,
-        "The number of images that inference takes at once. With 0, the device decides.",
+        "The most images in one forward pass of an evaluation. 0 means 8 on a GPU, and 1 on a CPU.",
         Stage.RUN,
         valid=NON_NEGATIVE,
         on_resume=OnResume.FREE,
@@ -359,6 +358,11 @@ TEST_SIZE_KEYS: Keys = {
 PHOTO_KEYS: Keys = {
     **FLIP_KEYS,
     **TEST_SIZE_KEYS,
+    "DATALOADER.ASPECT_RATIO_GROUPING": Key(
+        DETECTRON2,
+        "Whether a step's photos are all wide or all tall, so that they need less padding.",
+        Stage.TRAINING,
+    ),
     "INPUT.MIN_SIZE_TRAIN": Key(
         DETECTRON2,
         "A photo's shorter side is resized to one of these in training.",

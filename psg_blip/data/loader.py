@@ -5,8 +5,10 @@ import os
 import signal
 import sys
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from functools import partial
+from itertools import batched, islice
+from typing import Any
 
 import cv2
 import numpy as np
@@ -16,70 +18,102 @@ from detectron2.data import DatasetFromList
 from detectron2.utils import comm
 from torch.utils.data import DataLoader, Dataset
 
+from psg_blip.config.models import keys_of_model
 from psg_blip.utils.errors import PsgError
+from psg_blip.utils.signals import ignore_terminal_signals
+from psg_blip.utils.user_code import import_user_modules, user_modules
 
 from .records import Record
-from .sampler import Sampler, build_sampler
+from .sampler import TrainingSampler, endless_batches, sampler_class
+
+# Forked workers share the annotations with their parent. Spawned ones each get a copy.
+WORKER_START_METHOD = "fork" if sys.platform == "linux" else "spawn"
+GPU_IMS_PER_FORWARD = 8  # where IMS_PER_FORWARD is 0
+
+TrainingMapperFunction = Callable[[Record, np.random.Generator], Record]
 
 
-def _start_worker(parent: int, worker: int) -> None:
-    gc.freeze()  # a collection would write to, and so copy, every page of objects that it shares with its parent
-    cv2.setNumThreads(0)
-    for number in (signal.SIGINT, signal.SIGHUP):  # the terminal sends them to every process
-        signal.signal(number, signal.SIG_IGN)
-    if sys.platform == "linux":
-        signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGTERM])
-        threading.Thread(target=_end_with, args=[parent], daemon=True).start()
+def images_per_forward(setting: int, device: str) -> int:
+    """The most images in one forward pass.
 
-
-def _end_with(parent: int) -> None:
-    """Wait until the parent is gone, or says to end.
-
-    A scheduler sends SIGTERM to every process of a job, and the trainer needs its workers until it has saved.
+    Args:
+        setting: SOLVER.IMS_PER_FORWARD or TEST.IMS_PER_FORWARD. At 0, the device decides, as a
+            GPU gains from a batch and a CPU does not.
+        device: MODEL.DEVICE.
     """
-    while os.getppid() == parent:
-        if (sent := signal.sigtimedwait([signal.SIGTERM], 1)) and sent.si_pid == parent:
-            break
-    os._exit(0)
+    if setting:
+        return setting
+    return 1 if device == "cpu" else GPU_IMS_PER_FORWARD
 
 
-class Samples(Dataset):
-    """Mapped records. In training, sample k is the k-th of an endless run, and a function of k and the seed alone."""
+class _Samples(Dataset):
+    """Records that a mapper turns into samples when they are asked for."""
 
-    def __init__(
-        self, records: list[Record], mapper: Callable[..., Record], sampler: Sampler | None = None
-    ) -> None:
-        """Only training has a `sampler`, and its mapper is also given a generator."""
-        # Serialised into one array, which forked workers share instead of copying.
+    def __init__(self, records: list[Record], mapper: Callable[..., Record]) -> None:
+        # Serialised into one array, which forked workers share and do not copy.
         self.records = DatasetFromList(records, copy=False)
         self.mapper = mapper
-        self.sampler = sampler
 
-    def __getitem__(self, k: int) -> Record | PsgError:
+    def __getitem__(self, key: Any) -> Record | PsgError:
         try:
-            if self.sampler is None:
-                return self.mapper(self.records[k])
-            rng = np.random.default_rng([self.sampler.seed, 1, k])
-            return self.mapper(self.records[self.sampler[k]], rng)
+            return self.load(key)
         except PsgError as error:
             return error  # raised in a worker, it would arrive wrapped in a traceback
 
+    def load(self, key: Any) -> Record:
+        return self.mapper(self.records[key])
+
+
+class _AugmentedSamples(_Samples):
+    """A key is a record's index, and the seed of that sample's random augmentation."""
+
+    def load(self, key: tuple[int, list[int]]) -> Record:
+        index, seed = key
+        return self.mapper(self.records[index], np.random.default_rng(seed))
+
+
+class _StepKeys:
+    """For each of the steps, the keys of this process's samples."""
+
+    def __init__(
+        self, sampler: TrainingSampler, batch_size: int, groups: list[bool] | None, steps: range
+    ) -> None:
+        self.sampler = sampler
+        self.batch_size = batch_size
+        self.groups = groups
+        self.steps = steps
+
+    def __len__(self) -> int:
+        return len(self.steps)
+
+    def __iter__(self) -> Iterator[list[tuple[int, list[int]]]]:
+        batches = endless_batches(self.sampler, self.batch_size, self.groups)
+        positions = range(comm.get_rank(), self.batch_size, comm.get_world_size())
+        for step, indices in islice(enumerate(batches), self.steps.start, self.steps.stop):
+            keys = []
+            for position in positions:
+                sample_number = step * self.batch_size + position
+                keys.append((indices[position], [self.sampler.seed, 1, sample_number]))
+            yield keys
+
 
 class Batches:
-    """Lists of samples, read ahead by DATALOADER.NUM_WORKERS processes."""
+    """Lists of samples, which DATALOADER.NUM_WORKERS processes prepare ahead.
 
-    def __init__(self, cfg: CfgNode, samples: Samples, batches: list[range]) -> None:
-        workers = min(cfg.DATALOADER.NUM_WORKERS, len(batches), os.cpu_count() or 1)
+    `training_batches` and `inference_batches` make one.
+    """
+
+    def __init__(self, cfg: CfgNode, samples: _Samples, keys: _StepKeys | list[Any]) -> None:
+        num_workers = min(cfg.DATALOADER.NUM_WORKERS, len(keys), os.cpu_count() or 1)
         self.loader = DataLoader(
             samples,
-            batch_sampler=batches,  # type: ignore[arg-type]
+            batch_sampler=keys,
             collate_fn=list,
-            num_workers=workers,
-            # Started any other way, as they are from a spawned process, each would get a copy of the annotations.
-            multiprocessing_context="fork" if workers and sys.platform == "linux" else None,
+            num_workers=num_workers,
+            multiprocessing_context=WORKER_START_METHOD if num_workers else None,
             pin_memory=cfg.MODEL.DEVICE != "cpu",
-            generator=torch.Generator(),  # so that starting a loader draws nothing from the global one
-            worker_init_fn=partial(_start_worker, os.getpid()),
+            generator=torch.Generator(),  # so that a new loader draws nothing from the global one
+            worker_init_fn=partial(_start_worker, os.getpid(), user_modules()),
         )
 
     def __len__(self) -> int:
@@ -94,17 +128,68 @@ class Batches:
 
 
 def training_batches(
-    cfg: CfgNode, records: list[Record], steps: range, mapper: Callable[..., Record]
+    cfg: CfgNode,
+    records: list[Record],
+    steps: range,
+    mapper: TrainingMapperFunction
 ) -> Batches:
-    """This process's share of each step's batch."""
-    size, rank, world = cfg.SOLVER.IMS_PER_BATCH, comm.get_rank(), comm.get_world_size()
-    batches = [range(step * size + rank, (step + 1) * size, world) for step in steps]
-    return Batches(cfg, Samples(records, mapper, build_sampler(cfg, records)), batches)
+    """Load this process's share of each step's batch.
+
+    The run's k-th sample is a function of k and the seed, however the work is shared out.
+
+    Args:
+        cfg: the run's config.
+        records: the training set.
+        steps: the steps that are still to do.
+        mapper: makes a sample from a record and a random generator.
+    """
+    sampler = sampler_class(cfg)(cfg, records)
+    groups = None
+    trains_on_photos = "DATALOADER.ASPECT_RATIO_GROUPING" in keys_of_model(cfg)
+    if trains_on_photos and cfg.DATALOADER.ASPECT_RATIO_GROUPING:
+        groups = [_is_landscape(record) for record in records]
+    keys = _StepKeys(sampler, cfg.SOLVER.IMS_PER_BATCH, groups, steps)
+    return Batches(cfg, _AugmentedSamples(records, mapper), keys)
+
+
+def _is_landscape(record: Record) -> bool:
+    return record.get("width", 0) > record.get("height", 0)
 
 
 def inference_batches(
     cfg: CfgNode, records: list[Record], mapper: Callable[[Record], Record]
 ) -> Batches:
-    """This process's run of the records, one at a time. It may be empty."""
-    share = np.array_split(np.arange(len(records)), comm.get_world_size())[comm.get_rank()]
-    return Batches(cfg, Samples(records, mapper), [range(i, i + 1) for i in share])
+    """Load this process's share of the records, in their order. The share may be empty.
+
+    Args:
+        cfg: the run's config. TEST.IMS_PER_FORWARD gives the size of a batch.
+        records: the whole split. The processes take consecutive parts of it.
+        mapper: makes a sample from a record.
+    """
+    shares = np.array_split(np.arange(len(records)), comm.get_world_size())
+    indices = shares[comm.get_rank()].tolist()
+    batch_size = images_per_forward(cfg.TEST.IMS_PER_FORWARD, cfg.MODEL.DEVICE)
+    return Batches(cfg, _Samples(records, mapper), list(batched(indices, batch_size)))
+
+
+def _start_worker(parent_pid: int, modules: Iterable[str], worker_id: int) -> None:
+    import_user_modules(modules)  # a forked worker has them already
+    gc.freeze()  # a collection would write to, and so copy, each page shared with the parent
+    cv2.setNumThreads(0)
+    ignore_terminal_signals()
+    if sys.platform == "linux":
+        signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGTERM])
+        threading.Thread(target=_exit_with_parent, args=[parent_pid], daemon=True).start()
+
+
+def _exit_with_parent(parent_pid: int) -> None:
+    """End this worker when its parent is gone, or sends it SIGTERM.
+
+    A scheduler sends SIGTERM to every process of a job. That one is ignored, as the trainer needs
+    its workers until it has saved.
+    """
+    while os.getppid() == parent_pid:
+        received = signal.sigtimedwait([signal.SIGTERM], 1)
+        if received and received.si_pid == parent_pid:
+            break
+    os._exit(0)

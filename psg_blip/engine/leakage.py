@@ -1,5 +1,7 @@
 """A score means what its name says: validation and held-out data are data not trained on."""
 
+from detectron2.config import CfgNode
+
 from psg_blip.checkpoint import Weights
 from psg_blip.data.catalog import cut_validation, load_dataset
 from psg_blip.data.records import without_classes
@@ -15,9 +17,11 @@ def trained_on_by(weights: Weights | None, data: RunData) -> TrainedOn:
         return TrainedOn()
     if weights.trained_on is not None:
         return weights.trained_on
+    return _inferred(weights, weights.config.DATASETS, data)
 
-    # The checkpoint has no such record, so its own split is cut again, from the datasets at hand.
-    settings = weights.config.DATASETS
+
+def _inferred(weights: Weights, settings: CfgNode, data: RunData) -> TrainedOn:
+    """For a checkpoint that does not say: cut its training split again, from the data at hand."""
     classes = weights.vocabulary.classes
     held_out = tuple(i for i, name in enumerate(classes) if name in settings.HELD_OUT_CLASSES)
     trained_on = TrainedOn()
@@ -35,10 +39,11 @@ def trained_on_by(weights: Weights | None, data: RunData) -> TrainedOn:
 def require_unseen(data: RunData, trained_on: TrainedOn, source: str) -> None:
     """Refuse a validation split, or held-out classes, that the weights at `source` have seen."""
     for name, split in data.validation.items():
-        if seen := trained_on.count_in(split.records):
+        if num_seen := trained_on.count_in(split.records):
             raise PsgError(
-                f"DATASETS.VAL_PHOTOS: {source} was trained on {seen} of the {len(split.records)} "
-                f"images of {name}, so they cannot validate it. Give the value of its own training"
+                f"DATASETS.VAL_PHOTOS: {source} was trained on {num_seen} of the "
+                f"{len(split.records)} images of {name}, so they cannot validate it. "
+                "Give the value of its own training"
             )
     if seen_classes := sorted(trained_on.classes & set(data.held_out_classes)):
         raise PsgError(

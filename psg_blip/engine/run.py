@@ -2,28 +2,20 @@
 
 import argparse
 import logging
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, nullcontext
+from collections.abc import Sequence
+from contextlib import nullcontext
 from functools import partial
 from pathlib import Path
 
-import torch
-from detectron2.config import CfgNode
-from detectron2.modeling import build_model
 from detectron2.utils import comm
-from detectron2.utils.env import seed_all_rng
-from detectron2.utils.logger import setup_logger
 
-from psg_blip.checkpoint import Weights
-from psg_blip.config import set_vocabulary
+from psg_blip.config.nodes import assign, flatten
 from psg_blip.data.trained_on import TrainedOn
-from psg_blip.modeling.base.model import BaseModel
-from psg_blip.settings.effects import effective_config, why_no_effect
-from psg_blip.settings.layers import assign, flatten
+from psg_blip.settings.effects import effective_config
 from psg_blip.settings.resuming import forbidden_changes
 from psg_blip.utils.errors import PsgError, exit_on_mistake
 from psg_blip.utils.files import written_whole
-from psg_blip.utils.precision import has_bf16
+from psg_blip.utils.user_code import import_user_modules
 
 from .arguments import Plan, argument_parser, make_plan
 from .datasets import RunData, load_run_data
@@ -31,53 +23,49 @@ from .evaluation import evaluate
 from .hooks import CheckpointHook
 from .launch import launch
 from .leakage import require_unseen, trained_on_by
-from .output import CONFIG, sole_writer
+from .log import logging_to
+from .model import build_run_model
+from .output import CONFIG, checkpoints, sole_writer, steps_of
 from .results import Scored
 from .solver import Schedule
+from .summary import summarise
 from .trainer import Trainer
 
 logger = logging.getLogger(__name__)
 
 
-def main(argv: Sequence[str] | None = None) -> None:
+def main(argv: Sequence[str] | None = None, trainer_class: type[Trainer] = Trainer) -> None:
+    """Train or evaluate, as tools/train_net.py does. A user's mistake exits with one line.
+
+    Args:
+        argv: the flags and the KEY VALUE overrides. By default, the process's own.
+        trainer_class: a subclass of `Trainer`. For several processes, define it at the top level
+            of a module or of your script.
+    """
     with exit_on_mistake():
-        start(argument_parser().parse_args(argv))
+        args = argument_parser().parse_args(argv)
+        import_user_modules(args.imports)
+        start(args, trainer_class)
 
 
-def start(args: argparse.Namespace) -> None:
+def start(args: argparse.Namespace, trainer_class: type[Trainer] = Trainer) -> None:
+    """Like `main`, for parsed arguments. A user's mistake raises `PsgError`."""
     plan = make_plan(args)
-    writes_checkpoints = not args.eval_only and not args.machine_rank
-    with sole_writer(Path(plan.cfg.OUTPUT_DIR)) if writes_checkpoints else nullcontext():
-        launch(partial(run, plan), plan.cfg.MODEL.DEVICE, args)
+    launch(partial(run, plan, trainer_class), plan.cfg.MODEL.DEVICE, plan.cluster)
 
 
-def run(plan: Plan) -> None:
+def run(plan: Plan, trainer_class: type[Trainer] = Trainer) -> None:
     """What each process does."""
-    with _logged(plan.cfg.OUTPUT_DIR):
+    folder = plan.cfg.OUTPUT_DIR
+    lock = nullcontext() if plan.eval_only else sole_writer(Path(folder))
+    with lock, logging_to(folder):
         data = load_run_data(plan.cfg, training=not plan.eval_only)
-        source = str(plan.resumed_from or plan.cfg.MODEL.WEIGHTS)
-        if plan.weights is None and source:
-            plan.weights = Weights(source)
-        if plan.cfg.SEED < 0:
-            plan.cfg.SEED = int(comm.shared_random_seed())
-        (_score if plan.eval_only else _train)(plan, data)
-
-
-@contextmanager
-def _logged(folder: str) -> Iterator[None]:
-    """Log to the terminal and to log.txt. An error that ends the run goes to the file too."""
-    for name in ("detectron2", "psg_blip"):
-        logging.getLogger(name).handlers.clear()  # an earlier run's
-        setup_logger.__wrapped__(folder, comm.get_rank(), name=name, abbrev_name=name)
-    try:
-        yield
-    except Exception as error:
-        # Whoever catches the error shows it on the terminal.
-        *terminal, _ = logging.getLogger("psg_blip").handlers
-        for handler in terminal:
-            logging.getLogger("psg_blip").removeHandler(handler)
-        logger.error(f"The run ended: {error}", exc_info=not isinstance(error, PsgError))
-        raise
+        plan.read_weights()
+        plan.fix_seed()
+        if plan.eval_only:
+            _score(plan, data)
+        else:
+            _train(plan, data, trainer_class)
 
 
 def _score(plan: Plan, data: RunData) -> None:
@@ -85,105 +73,65 @@ def _score(plan: Plan, data: RunData) -> None:
         logger.warning(f"The checkpoint gives the architecture, so {key} is not {value!r}")
     trained_on = trained_on_by(plan.weights, data)
     require_unseen(data, trained_on, plan.cfg.MODEL.WEIGHTS)
-    cfg, model = _build(plan, data)
-    steps = (plan.weights.trainer or {}).get("steps") if plan.weights else None
-    evaluate(cfg, model, data, trained_on, Scored(cfg.MODEL.WEIGHTS, steps, by_its_run=False))
+    logger.info(summarise(plan, data))
+
+    cfg, model = build_run_model(plan, data.vocabulary)
+    steps = steps_of(plan.weights) if plan.weights else None
+    scored = Scored(cfg.MODEL.WEIGHTS, steps, by_its_run=False)
+    evaluate(cfg, model, data, trained_on, scored)
 
 
-def _train(plan: Plan, data: RunData) -> None:
-    if len(set(comm.all_gather(plan.resumed_from and plan.resumed_from.name))) > 1:
-        raise PsgError(
-            f"the machines see different checkpoints in {plan.cfg.OUTPUT_DIR}; "
-            "copy the first one's to the others"
-        )
-    state = None
-    if plan.resumed_from and plan.weights:
-        _require_same_run(plan, plan.weights, data)
-        state = plan.weights.trainer
-    inherited = trained_on_by(plan.weights, data)
-    require_unseen(data, inherited, plan.cfg.MODEL.WEIGHTS)
-    trained_on = inherited | TrainedOn.of(data.training, data.vocabulary)
+def _train(plan: Plan, data: RunData, trainer_class: type[Trainer]) -> None:
+    require_same_run(plan, data)
+    trained_on = trained_on_by(plan.weights, data)
+    require_unseen(data, trained_on, plan.cfg.MODEL.WEIGHTS)
+    trained_on |= TrainedOn.of(data.training, data.vocabulary)
+    logger.info(summarise(plan, data))
 
-    cfg, model = _build(plan, data)
-    if state is None:
+    cfg, model = build_run_model(plan, data.vocabulary)
+    if not plan.resumed_from:
         model.read_labels(data.training)
+    model.prepare_training()
     if comm.is_main_process():
         with written_whole(Path(cfg.OUTPUT_DIR, CONFIG)) as file:
             file.write(effective_config(plan.cfg).dump().encode())
-    record = {
+
+    provenance = {
         "settings": {"asked": flatten(plan.cfg), "from_files": plan.from_files},
         "data_digest": data.digest(),
         "trained_on": trained_on.encode(),
     }
-    trainer = Trainer(cfg, model, data.training, state)
-    del plan.weights, state, data.training[:]  # the model and the loader hold their own copies
-    scorer = partial(evaluate, cfg, model, data, trained_on)
-    trainer.run(CheckpointHook(scorer, list(data.validation), record, plan.resumed_from))
+    trainer = trainer_class(cfg, model, data.training, plan.trainer_state)
+    # The model and the loader now hold their own copies.
+    plan.weights = None
+    data.training.clear()
+    evaluate_model = partial(evaluate, cfg, model, data, trained_on)
+    trainer.run(CheckpointHook(evaluate_model, list(data.validation), provenance, plan.resumed_from))
 
 
-def _require_same_run(plan: Plan, weights: Weights, data: RunData) -> None:
-    before = plan.cfg.clone()
-    assign(before, plan.earlier)
-    old, new = (Schedule(cfg.SOLVER, len(data.training)).steps for cfg in (before, plan.cfg))
-    changes = forbidden_changes(plan.cfg, plan.earlier, is_longer=new > old)
-    state = weights.trainer or {}
-    if state.get("data_digest") not in (None, data.digest()):
+def require_same_run(plan: Plan, data: RunData) -> None:
+    """Refuse to mix two runs in one folder. Every process must call this."""
+    folder = Path(plan.cfg.OUTPUT_DIR)
+    names = comm.all_gather(plan.resumed_from.name if plan.resumed_from else "")
+    if len(set(names)) > 1:
+        raise PsgError(
+            f"the machines see different checkpoints in {folder}; "
+            "copy the first one's to the others"
+        )
+    if plan.trainer_state is None:
+        if checkpoints(folder):  # it ended between this run's plan and its lock
+            raise PsgError(f"another run has just trained into {folder}; give another OUTPUT_DIR")
+        return
+
+    earlier_cfg = plan.cfg.clone()
+    assign(earlier_cfg, plan.earlier)
+    earlier_steps = Schedule(earlier_cfg.SOLVER, len(data.training)).steps
+    steps = Schedule(plan.cfg.SOLVER, len(data.training)).steps
+    changes = forbidden_changes(plan.cfg, plan.earlier, is_longer=steps > earlier_steps)
+    if plan.trainer_state.get("data_digest") not in (None, data.digest()):
         changes.append("the images or the labels that it trains and validates on")
     if changes:
         raise PsgError(
-            f"--resume would make the run in {plan.cfg.OUTPUT_DIR} another run, as it changes "
+            f"--resume would make the run in {folder} another run, as it changes "
             f"{'; '.join(changes)}. Undo that, or give another OUTPUT_DIR"
         )
-    logger.info(f"Going on from {weights.source}, after {state['steps']} steps")
-
-
-def _build(plan: Plan, data: RunData) -> tuple[CfgNode, BaseModel]:
-    """The model with its weights, and the config that it was built from."""
-    _take_vocabulary(plan, data)
-    cfg = plan.cfg.clone()
-    if plan.weights:
-        plan.weights.give_parts(cfg, resuming=bool(plan.resumed_from))
-    cfg.freeze()
-    seed_all_rng(cfg.SEED)
-    torch.backends.cudnn.benchmark = cfg.CUDNN_BENCHMARK
-
-    model = build_model(cfg)
-    precision = "has" if has_bf16(model.device) else "lacks"
-    logger.info(
-        f"{comm.get_world_size()} process(es) on {model.device.type}, which {precision} bf16; "
-        f"seed {cfg.SEED}"
-    )
-    if plan.weights is None:
-        logger.info(f"MODEL.WEIGHTS is empty, so {_starting_point(cfg)}")
-    elif plan.eval_only or plan.resumed_from:
-        plan.weights.restore(model, cfg)
-    else:
-        plan.weights.initialise(model, cfg)
-    return cfg, model
-
-
-def _take_vocabulary(plan: Plan, data: RunData) -> None:
-    """Names that the user gave must be the dataset's. A checkpoint's are compared as it loads."""
-    restored = plan.weights if plan.eval_only or plan.resumed_from else None
-    for kind in ("things", "stuff", "predicates"):
-        names = tuple(plan.cfg.MODEL.VOCABULARY[kind.upper()])
-        is_checkpoints = restored and names == getattr(restored.vocabulary, kind)
-        if names and not is_checkpoints and names != getattr(data.vocabulary, kind):
-            raise PsgError(
-                f"MODEL.VOCABULARY.{kind.upper()} does not hold the dataset's names. "
-                "Leave it empty, and they are taken from the dataset"
-            )
-    set_vocabulary(plan.cfg, data.vocabulary)
-
-
-def _starting_point(cfg: CfgNode) -> str:
-    pretrained = []
-    if cfg.MODEL.TIMM.WEIGHTS and not why_no_effect("MODEL.TIMM.WEIGHTS", cfg):
-        pretrained.append(
-            f"the backbone is timm's {cfg.MODEL.TIMM.NAME} ({cfg.MODEL.TIMM.WEIGHTS})"
-        )
-    if cfg.MODEL.BLIP2.WEIGHTS and not why_no_effect("MODEL.BLIP2.WEIGHTS", cfg):
-        pretrained.append(f"BLIP-2 is {cfg.MODEL.BLIP2.WEIGHTS}")
-    if not pretrained:
-        return "the weights are random"
-    return f"{' and '.join(pretrained)}, and the other layers start untrained"

@@ -8,8 +8,20 @@ import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 
-TERMINATED = 128 + signal.SIGTERM  # the exit status, as a shell gives it
-FROM_THE_TERMINAL = (signal.SIGINT, signal.SIGHUP)
+from detectron2.utils import comm
+
+from psg_blip.utils.signals import TERMINAL_SIGNALS, ignore_terminal_signals
+
+EXIT_TERMINATED = 128 + signal.SIGTERM  # the exit status, as a shell gives it
+
+_leaves_terminal_to_parent = False
+
+
+def leave_terminal_to_parent() -> None:
+    """In a spawned process: ignore the terminal. The parent passes its signals on as SIGTERM."""
+    global _leaves_terminal_to_parent
+    _leaves_terminal_to_parent = True
+    ignore_terminal_signals()
 
 
 class StopRequest:
@@ -19,29 +31,24 @@ class StopRequest:
         self.signals: list[int] = []
 
     def is_set(self) -> bool:
+        """Whether this process has been asked to stop."""
         return bool(self.signals)
 
     @property
     def exit_status(self) -> int:
-        return 128 + self.signals[0] if self.signals else TERMINATED
+        """What a shell would give for the first signal. SIGTERM's, if another process got it."""
+        return 128 + self.signals[0] if self.signals else EXIT_TERMINATED
 
     @contextmanager
-    def listening(self, then: Callable[[], object] = bool) -> Iterator[None]:
-        """Take the signals while the block runs, and call `then` at each."""
-        if threading.current_thread() is not threading.main_thread():  # no other may take them
-            yield
-            return
-        numbers = [signal.SIGTERM]
-        if not _leaves_terminal_to_parent:
-            numbers.append(signal.SIGINT)
-        if signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:  # as it is under nohup
-            numbers.append(signal.SIGHUP)
+    def listening(self, on_signal: Callable[[], object] | None = None) -> Iterator[None]:
+        """Take the signals while the block runs, and call `on_signal` after each."""
 
         def handle(number: int, frame: object) -> None:
             self._note(number)
-            then()
+            if on_signal:
+                on_signal()
 
-        previous = {number: signal.signal(number, handle) for number in numbers}
+        previous = {number: signal.signal(number, handle) for number in _stop_signals()}
         try:
             yield
         finally:
@@ -55,17 +62,17 @@ class StopRequest:
             os._exit(128 + number)
         self.signals.append(number)
         logging.raiseExceptions = False  # the terminal, or the pipe to `tee`, may be gone
-        if number == signal.SIGINT:
+        if number == signal.SIGINT and comm.is_main_process():
             with suppress(OSError):
                 os.write(2, b"\nSaving a checkpoint. Press Ctrl-C again to stop at once.\n")
 
 
-_leaves_terminal_to_parent = False
-
-
-def leave_terminal_to_parent() -> None:
-    """The terminal signals every process of a job. The parent passes that on once, as SIGTERM."""
-    global _leaves_terminal_to_parent
-    _leaves_terminal_to_parent = True
-    for number in FROM_THE_TERMINAL:
-        signal.signal(number, signal.SIG_IGN)
+def _stop_signals() -> list[int]:
+    if threading.current_thread() is not threading.main_thread():
+        return []  # Python lets no other thread take signals
+    if _leaves_terminal_to_parent:
+        return [signal.SIGTERM]
+    numbers: list[int] = [signal.SIGTERM, *TERMINAL_SIGNALS]
+    if signal.getsignal(signal.SIGHUP) == signal.SIG_IGN:  # as it is under nohup
+        numbers.remove(signal.SIGHUP)
+    return numbers
