@@ -19,7 +19,7 @@ from psg_blip.data.catalog import (
     register_root,
     unregister,
 )
-from psg_blip.data.records import Record, Split, without_classes
+from psg_blip.data.records import Record, Split, has_masks, has_photo, without_classes
 from psg_blip.data.scenes import write_scenes
 from psg_blip.modeling.base.task import task_of
 from psg_blip.structures import Vocabulary
@@ -143,7 +143,11 @@ def _with_files(records: list[Record], keys: Sequence[str], name: str) -> list[R
 
     A file that is named but missing stops the run now, and not hours in.
     """
-    kept = [record for record in records if all(_names_a_file(record[key]) for key in keys)]
+    kept = records
+    if "file_name" in keys:
+        kept = list(filter(has_photo, kept))
+    if "pan_seg_file_name" in keys:
+        kept = list(filter(has_masks, kept))
     if not kept:
         raise PsgError(f"this model needs photos and masks, and no record of {name} has both")
     if num_left_out := len(records) - len(kept):
@@ -156,11 +160,6 @@ def _with_files(records: list[Record], keys: Sequence[str], name: str) -> list[R
                     f"no file at {path.absolute()}, the {key} of image_id {record['image_id']!r}"
                 )
     return kept
-
-
-def _names_a_file(path: str) -> bool:
-    """An empty name in the annotations leaves only the image root, with its slash."""
-    return bool(path) and not path.endswith("/")
 
 
 def register_named(cfg: CfgNode) -> None:
