@@ -128,10 +128,7 @@ class Batches:
 
 
 def training_batches(
-    cfg: CfgNode,
-    records: list[Record],
-    steps: range,
-    mapper: TrainingMapperFunction
+    cfg: CfgNode, records: list[Record], steps: range, mapper: TrainingMapperFunction
 ) -> Batches:
     """Load this process's share of each step's batch.
 

@@ -10,7 +10,7 @@ from detectron2.config import CfgNode
 from detectron2.utils import comm
 
 from psg_blip.checkpoint import Weights
-from psg_blip.config import CONFIGS, check_model_names, model_class, model_kinds
+from psg_blip.config import CONFIGS, check_model_names, model_kinds
 from psg_blip.config.nodes import Values, flatten
 from psg_blip.data.sampler import sampler_class
 from psg_blip.modeling.base.task import task_of
@@ -211,7 +211,9 @@ def _plan_evaluation(layers: list[Layer], args: argparse.Namespace, folder: Path
     return Plan(cfg, eval_only=True, weights=weights, overruled=overruled)
 
 
-def _run_to_score(cfg: CfgNode, is_named: bool, resume: bool, folder: Path | None) -> Weights | None:
+def _run_to_score(
+    cfg: CfgNode, is_named: bool, resume: bool, folder: Path | None
+) -> Weights | None:
     """Choose between a run's last checkpoint and MODEL.WEIGHTS.
 
     MODEL.WEIGHTS is also where training starts, and nobody wants that scored in a run's place.

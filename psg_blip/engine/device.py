@@ -41,7 +41,9 @@ def choose_device(requested: str, cluster: Cluster) -> str:
             "For that many processes on the CPU, add MODEL.DEVICE cpu"
         )
     if (torch.device(requested).index if is_numbered else 0) >= num_gpus:
-        raise PsgError(f"MODEL.DEVICE is {requested}, but {seen}. For the CPU, add MODEL.DEVICE cpu")
+        raise PsgError(
+            f"MODEL.DEVICE is {requested}, but {seen}. For the CPU, add MODEL.DEVICE cpu"
+        )
     return requested if is_numbered else "cuda"
 
 

@@ -106,7 +106,9 @@ def _train(plan: Plan, data: RunData, trainer_class: type[Trainer]) -> None:
     plan.weights = None
     data.training.clear()
     evaluate_model = partial(evaluate, cfg, model, data, trained_on)
-    trainer.run(CheckpointHook(evaluate_model, list(data.validation), provenance, plan.resumed_from))
+    trainer.run(
+        CheckpointHook(evaluate_model, list(data.validation), provenance, plan.resumed_from)
+    )
 
 
 def require_same_run(plan: Plan, data: RunData) -> None:

@@ -1,4 +1,3 @@
-import re
 import shutil
 
 import pytest
@@ -6,10 +5,11 @@ import torch
 
 from psg_blip import PsgError
 from psg_blip.config import CONFIGS
+from psg_blip.engine import run
 from psg_blip.engine.arguments import argument_parser, make_plan
 from psg_blip.engine.solver import Schedule
 from psg_blip.settings import load_config
-from tests.helpers import ROOT, config, python
+from tests.helpers import config, psg_blip
 
 
 def configure(args):
@@ -24,14 +24,14 @@ def test_the_default_is_the_papers_recipe(tmp_path):
         and cfg.MODEL.META_ARCHITECTURE == "CATQ"
         and cfg.MODEL.BLIP2.ENABLED
     )
-    assert schedule.rates(0) == schedule.rates(85682) == pytest.approx((1e-4, 1e-5))
-    assert schedule.rates(85683) == pytest.approx((1e-5, 1e-6))
+    assert schedule.factor(0) == schedule.factor(85682) == 1
+    assert schedule.factor(85683) == 0.1
 
 
 def test_overrides_of_the_schedule():
     assert Schedule(config("SOLVER.EPOCHS", 2, file="catq_R50.yaml").SOLVER, 100).steps == 25
     short = Schedule(config("SOLVER.MAX_ITER", 40, file="catq_R50.yaml").SOLVER, 100)
-    assert [short.rates(step)[0] for step in (29, 30)] == pytest.approx([1e-4, 1e-5])
+    assert [short.factor(step) for step in (29, 30)] == pytest.approx([1, 0.1])
 
 
 def test_the_later_length_wins_and_the_decay_keeps_its_place():
@@ -41,14 +41,14 @@ def test_the_later_length_wins_and_the_decay_keeps_its_place():
     assert steps("SOLVER.EPOCHS", 1) == steps("SOLVER.MAX_ITER", 7, "SOLVER.EPOCHS", 1) == 10
     assert steps("SOLVER.EPOCHS", 1, "SOLVER.MAX_ITER", 7) == 7
     twelve = Schedule(config("SOLVER.EPOCHS", 12, file="catq_R50.yaml").SOLVER, 80)
-    assert [twelve.rates(step)[0] for step in (89, 90)] == pytest.approx([1e-4, 1e-5])
+    assert [twelve.factor(step) for step in (89, 90)] == pytest.approx([1, 0.1])
 
 
 @pytest.mark.parametrize(("method", "share"), [("linear", 0.4), ("constant", 0.2)])
 def test_warm_up(method, share):
     options = "SOLVER.WARMUP_ITERS 4 SOLVER.WARMUP_FACTOR 0.2 SOLVER.WARMUP_METHOD"
     schedule = Schedule(config(*options.split(), method, file="catq_R50.yaml").SOLVER, 80)
-    assert [schedule.rates(step)[0] for step in (1, 4)] == pytest.approx([share * 1e-4, 1e-4])
+    assert [schedule.factor(step) for step in (1, 4)] == pytest.approx([share, 1])
 
 
 def test_an_annotation_file_alone_chooses_the_datasets():
@@ -68,6 +68,7 @@ def test_every_shipped_config_loads_and_has_its_own_folder(tmp_path):
     ("arguments", "message"),
     [
         ("SOLVER.BASE_RL 1", "no config key SOLVER.BASE_RL; did you mean BASE_LR"),
+        ("DATALOADER.SAMPLER_TRAIN Mine", "one of TrainingSampler.*give --import"),
         ("MODEL.DEVICE gpu", "must be cpu, cuda"),
         ("MODEL.META_ARCHITECTURE CATQ+", "not a model of psg-blip"),
         ("TEST.BEST_BY PQ", "must be one of"),
@@ -161,16 +162,12 @@ def test_named_weights_win_over_the_folders_checkpoint(trained, tmp_path):
         ("coco/images/test2.png", "'test2'"),
     ],
 )
-def test_missing_data_shows_before_the_model_is_built(scenes, tmp_path, missing, message):
-    (shutil.copytree(scenes, tmp_path / "data") / missing).unlink()
-    result = python(
-        ROOT / "tools/train_net.py",
-        "--config-file",
-        "small/memorise.yaml",
-        "DATASETS.TEST",
-        "['psg_test']",
-        check=False,
-        cwd=tmp_path,
-        DETECTRON2_DATASETS=tmp_path / "data",
-    )
-    assert result.returncode == 1 and re.fullmatch(f"error: .*{message}.*\n", result.stderr)
+def test_missing_data_shows_before_the_model_is_built(
+    scenes, tmp_path, missing, message, monkeypatch
+):
+    root = shutil.copytree(scenes, tmp_path / "data")
+    (root / missing).unlink()
+    monkeypatch.setattr(run, "build_run_model", None)
+    data = "--annotations", root / "psg/psg.json", "--image-root", root / "coco"
+    with pytest.raises(SystemExit, match=message):
+        psg_blip("train", "--config-file", "demo.yaml", *data, "OUTPUT_DIR", tmp_path)

@@ -63,7 +63,9 @@ class Report:
             findings.append(Finding(f"{_describe(error)}\n{advice}", "FAILED"))
             if communicates and comm.get_world_size() > 1:
                 show(name, findings[-1])
-                raise PsgError(f"the check of the {name} failed on process {comm.get_rank()}") from None
+                raise PsgError(
+                    f"the check of the {name} failed on process {comm.get_rank()}"
+                ) from None
         self.add(name, findings)
         return name not in self.failed
 
