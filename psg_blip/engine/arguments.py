@@ -10,13 +10,13 @@ from detectron2.config import CfgNode
 from detectron2.utils import comm
 
 from psg_blip.checkpoint import Weights
-from psg_blip.config import CONFIGS, check_model_names, model_kinds
+from psg_blip.config import CONFIGS, check_model_names, model_class
+from psg_blip.config.layers import Layer, load_layers
 from psg_blip.config.nodes import Values, flatten
 from psg_blip.data.sampler import sampler_class
 from psg_blip.modeling.base.task import task_of
 from psg_blip.modeling.mask2former.zoo import OFFICIAL_URLS
 from psg_blip.settings.effects import ineffective, refuse
-from psg_blip.settings.layers import Layer, load_layers
 from psg_blip.settings.ranges import check_ranges, check_types
 from psg_blip.settings.resuming import recorded_settings, resumed_config
 from psg_blip.settings.scoring import scoring_config
@@ -134,10 +134,7 @@ def make_plan(args: argparse.Namespace) -> Plan:
     if run_folder and "OUTPUT_DIR" not in command_line.written:
         cfg.OUTPUT_DIR = str(run_folder)  # it may have moved since it was written
 
-    if args.eval_only:
-        plan = _plan_evaluation(layers, args, run_folder)
-    else:
-        plan = _plan_training(layers, args)
+    plan = _plan_evaluation(layers, args) if args.eval_only else _plan_training(layers, args)
     plan.cluster = cluster
     check_model_names(plan.cfg)
     check_ranges(plan.cfg)
@@ -194,12 +191,12 @@ def _plan_training(layers: list[Layer], args: argparse.Namespace) -> Plan:
     )
 
 
-def _plan_evaluation(layers: list[Layer], args: argparse.Namespace, folder: Path | None) -> Plan:
+def _plan_evaluation(layers: list[Layer], args: argparse.Namespace) -> Plan:
     cfg = layers[-1].result
     if not cfg.DATASETS.TEST and not cfg.DATASETS.VAL_PHOTOS:
         raise PsgError("--eval-only has nothing to score: DATASETS.TEST is empty")
     is_named = "MODEL.WEIGHTS" in layers[-1].written
-    weights = _run_to_score(cfg, is_named, args.resume, folder)
+    weights = _run_to_score(cfg, is_named, args.resume, _run_folder(layers))
     if weights is None and cfg.MODEL.WEIGHTS:
         weights = Weights(cfg.MODEL.WEIGHTS)
     if weights is None:
@@ -229,7 +226,7 @@ def _run_to_score(
     """
     source = cfg.MODEL.WEIGHTS
     is_official = source in OFFICIAL_URLS.values()
-    is_whole_model = _official_file_is_whole_model(cfg) if is_official else bool(source)
+    is_whole_model = model_class(cfg).is_segmenter_only() if is_official else bool(source)
     if not resume and (is_named or (is_whole_model and not folder)):
         return None
 
@@ -246,10 +243,6 @@ def _run_to_score(
     return last
 
 
-def _official_file_is_whole_model(cfg: CfgNode) -> bool:
-    return cfg.MODEL.META_ARCHITECTURE == "Mask2Former"
-
-
 def _check_training(plan: Plan, resume: bool) -> None:
     cfg = plan.cfg
     if cfg.SOLVER.IMS_PER_BATCH % plan.cluster.world_size:
@@ -263,9 +256,6 @@ def _check_training(plan: Plan, resume: bool) -> None:
     metrics = task_of(cfg).measures
     if cfg.TEST.BEST_BY not in metrics:
         raise PsgError(f"for this model, TEST.BEST_BY must be one of {', '.join(metrics)}")
-    is_frozen = "Mask2FormerCRF" in model_kinds(cfg) and cfg.MODEL.CRF.FREEZE_SEGMENTER
-    if is_frozen and not cfg.MODEL.WEIGHTS:
-        raise PsgError("MODEL.CRF.FREEZE_SEGMENTER needs a trained Mask2Former as MODEL.WEIGHTS")
     if not resume and any(Path(cfg.OUTPUT_DIR).glob("model_*.pth")):
         raise PsgError(
             f"{cfg.OUTPUT_DIR} holds checkpoints. Add --resume to go on, or give another OUTPUT_DIR"

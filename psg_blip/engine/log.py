@@ -17,7 +17,7 @@ TERMINAL_LOGGERS = ("psg_blip.engine.", "detectron2.utils.events")
 
 @contextmanager
 def logging_to(folder: str) -> Iterator[None]:
-    """Log to the terminal and to the folder's log.txt, which also gets an error that ends the run."""
+    """Log to the terminal and to the folder's log.txt. An error that ends the run is logged."""
     for name in ("detectron2", "psg_blip"):
         logging.getLogger(name).handlers.clear()  # an earlier run's
         # detectron2 caches this function, so a second run in a process would get no handlers.

@@ -40,13 +40,12 @@ def read_last_checkpoint(folder: Path) -> Weights | None:
     errors = []
     for path in reversed(checkpoints(folder)):
         try:
-            candidates.append(Weights(str(path)))
+            content = read_file(str(path))
         except PsgError as error:
-            if not _is_damaged(path):
-                raise
             logger.warning(f"Passing over a damaged checkpoint: {error}")
             errors.append(error)
             continue
+        candidates.append(Weights(str(path), content))
         if _is_numbered(path):
             break  # the rest are older
     if errors and not candidates:
@@ -59,20 +58,12 @@ def steps_of(weights: Weights) -> int | None:
     return (weights.trainer or {}).get("steps")
 
 
-def _is_damaged(path: Path) -> bool:
-    try:
-        read_file(str(path))
-    except PsgError:
-        return True
-    return False
-
-
 def _is_numbered(path: Path) -> bool:
     return path.name not in (FINAL, BEST)
 
 
 def best_score(folder: Path, metric: str) -> float:
-    """The score of the best checkpoint so far. Without one chosen by this metric, minus infinity."""
+    """The best checkpoint's score, or minus infinity if none was chosen by this metric."""
     with suppress(PsgError, KeyError):
         return read_file(str(folder / BEST))["trainer"]["scores"][metric]
     return -math.inf
@@ -107,7 +98,7 @@ def sole_writer(folder: Path) -> Iterator[None]:
 
 
 def _try_lock(descriptor: int) -> bool:
-    """Unlike flock's, this lock is not inherited, so a killed run's workers do not hold on to it."""
+    """Unlike flock's, this lock is not inherited, so a killed run's workers do not keep it."""
     try:
         fcntl.lockf(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
     except (BlockingIOError, PermissionError):

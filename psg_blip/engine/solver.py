@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from detectron2.config import CfgNode
 from detectron2.solver import LRMultiplier
-from fvcore.common.param_scheduler import LambdaParamScheduler
+from fvcore.common.param_scheduler import ParamScheduler
 from torch import Tensor, nn
 
 from psg_blip.utils.errors import PsgError
@@ -58,7 +58,7 @@ def clip_gradient(cfg: CfgNode, optimizer: torch.optim.Optimizer) -> Tensor:
 
 
 @dataclass(frozen=True)
-class Schedule:
+class Schedule(ParamScheduler):
     """The learning rate as a function of the step alone, so a resumed run needs no state for it.
 
     Attributes:
@@ -78,6 +78,10 @@ class Schedule:
     def factor(self, step: int) -> float:
         """What each group's full learning rate is multiplied by at this step, from 0."""
         return self._decay(step) * self._warmup(step)
+
+    def __call__(self, where: float) -> float:
+        """`factor`, as detectron2 asks for it: by the share of the run that is done."""
+        return self.factor(round(where * self.steps))
 
     def _decay(self, step: int) -> float:
         solver = self.solver
@@ -116,6 +120,4 @@ def build_lr_scheduler(cfg: CfgNode, optimizer: torch.optim.Optimizer) -> LRMult
             "this trainer needs SOLVER.MAX_ITER, which is 0. "
             "For SOLVER.EPOCHS, set it to Schedule(cfg.SOLVER, number_of_images).steps"
         )
-    schedule = Schedule(cfg.SOLVER, num_images=0)
-    multiplier = LambdaParamScheduler(lambda done: schedule.factor(round(done * num_steps)))
-    return LRMultiplier(optimizer, multiplier, num_steps)
+    return LRMultiplier(optimizer, Schedule(cfg.SOLVER, num_images=0), num_steps)

@@ -178,7 +178,7 @@ class Trainer(TrainerBase):
         }
 
     def _storable_hook_states(self) -> dict[str, Any]:
-        """Checkpoints are read without running any pickle, so one must hold nothing that needs it."""
+        """Checkpoints are read without running a pickle, so they must hold plain data only."""
         states = super().state_dict().get("hooks", {})
         for name, state in states.items():
             buffer = io.BytesIO()

@@ -47,7 +47,7 @@ def test_it_ends_with_the_weights_of_our_trainer(cfg, split):
     theirs.train()
     ours.batches = iter(theirs.batches)
     with EventStorage() as ours.storage:
-        for ours.iter in ours.steps:
+        for ours.iter in range(4):
             ours.run_step()
 
     for trainer in (ours, theirs):

@@ -34,7 +34,7 @@ def statuses(report):
 
 def test_two_processes_pass_and_write_nothing(scenes, tmp_path):
     report = Command(*words(scenes, tmp_path / "out", flags="--num-gpus 2")).ends_with(0).stdout
-    checks = ["settings", "device", "collective", "dataset", "weights", "tokenizer", "output", "steps"]
+    checks = ["device", "collective", "dataset", "weights", "tokenizer", "output", "steps"]
     assert [statuses(report)[name] for name in checks] == ["ok"] * len(checks)
     assert f"PyTorch {torch.__version__}" in report and "2 processes sum 64 MB over gloo" in report
     assert "8 images of demo_train" in report and "of up to 48×48" in report

@@ -9,9 +9,9 @@ import torch.nn.functional as F
 from detectron2.modeling import build_model
 from detectron2.utils.events import EventStorage
 
+from psg_blip.config.nodes import assign, flatten
 from psg_blip.engine.trainer import Trainer
 from psg_blip.modeling.catq.text_guidance import sentences
-from psg_blip.settings.layers import assign, flatten
 from tests.helpers import config, labelled_model, samples, stir
 
 # Only the sizes come from the demo. Every other setting is the paper's config's own.

@@ -110,7 +110,8 @@ def test_mistakes_show_at_the_start(arguments, message, tmp_path, monkeypatch):
 
 
 def test_a_config_file_as_people_write_it(tmp_path):
-    text = f"_BASE_: {CONFIGS / 'demo.yaml'}\nSOLVER:\n  EPOCHS: 3\n  BASE_LR: 1e-3\nOUTPUT_DIR: 2027\n"
+    text = f"_BASE_: {CONFIGS / 'demo.yaml'}\n"
+    text += "SOLVER:\n  EPOCHS: 3\n  BASE_LR: 1e-3\nOUTPUT_DIR: 2027\n"
     (tmp_path / "a.yaml").write_text(text, encoding="utf-8-sig", newline="\r\n")
     cfg = load_config(tmp_path / "a.yaml", [])
     assert (cfg.SOLVER.EPOCHS, cfg.SOLVER.BASE_LR, cfg.OUTPUT_DIR, cfg.MODEL.DIM) == (

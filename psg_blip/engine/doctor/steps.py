@@ -53,7 +53,8 @@ def check_steps(trainer: Trainer, records: list[Record], steps_done: int) -> Ite
 
 def _time_steps(trainer: Trainer, steps_left: int) -> Iterator[Finding]:
     durations: list[float] = []
-    for trainer.iter in trainer.steps[:MAX_TIMED_STEPS]:
+    for step in trainer.steps[:MAX_TIMED_STEPS]:
+        trainer.iter = step
         start = time.perf_counter()
         trainer.run_step()
         durations.append(time.perf_counter() - start)
