@@ -60,6 +60,14 @@ class PsgDefaultTrainer(DefaultTrainer):
         if resume and self.checkpointer.has_checkpoint():
             super().resume_or_load(resume=True)
 
+    def state_dict(self) -> dict[str, Any]:
+        """detectron2 0.6 would leave the optimiser's state out of its checkpoints."""
+        return super().state_dict() | {"optimizer": self.optimizer.state_dict()}
+
+    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
+        super().load_state_dict(state_dict)
+        self.optimizer.load_state_dict(state_dict["optimizer"])
+
     @classmethod
     def build_optimizer(cls, cfg: CfgNode, model: nn.Module) -> torch.optim.Optimizer:
         return solver.build_optimizer(cfg, model)

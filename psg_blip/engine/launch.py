@@ -12,10 +12,11 @@ import sys
 import threading
 import warnings
 from collections import defaultdict
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from multiprocessing.queues import SimpleQueue
+from pathlib import Path
 from typing import NoReturn
 
 import torch
@@ -125,7 +126,8 @@ def _run_in_group(job: _Job, index: int, report: Callable[[str], None]) -> NoRet
     tqdm.set_lock(threading.RLock())
     status = 0
     try:
-        _join_group(job.device, job.cluster, index)
+        with _stdout_muted():  # gloo prints a line for each process and each group
+            _join_group(job.device, job.cluster, index)
         job.main()
         comm.synchronize()
         dist.destroy_process_group()
@@ -146,6 +148,19 @@ def _run_in_group(job: _Job, index: int, report: Callable[[str], None]) -> NoRet
     # gloo's threads outlive the group. They abort the process if they free a tensor while Python
     # is shutting down, so it must not shut down in the usual way.
     os._exit(status)
+
+
+@contextmanager
+def _stdout_muted() -> Iterator[None]:
+    """Discard what even a C++ library prints."""
+    stdout = os.dup(1)
+    try:
+        with Path(os.devnull).open("w") as nowhere:
+            os.dup2(nowhere.fileno(), 1)
+        yield
+    finally:
+        os.dup2(stdout, 1)
+        os.close(stdout)
 
 
 def _join_group(device: str, cluster: Cluster, index: int) -> None:
