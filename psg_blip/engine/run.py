@@ -11,6 +11,7 @@ from detectron2.utils import comm
 
 from psg_blip.config.nodes import assign, flatten
 from psg_blip.data.trained_on import TrainedOn
+from psg_blip.layers.inference import optimise_for_inference
 from psg_blip.settings.effects import effective_config
 from psg_blip.settings.resuming import forbidden_changes
 from psg_blip.utils.errors import PsgError, exit_on_mistake
@@ -76,6 +77,7 @@ def _score(plan: Plan, data: RunData) -> None:
     logger.info(summarise(plan, data))
 
     cfg, model = build_run_model(plan, data.vocabulary)
+    optimise_for_inference(model, cfg.TEST.AMP)
     steps = steps_of(plan.weights) if plan.weights else None
     scored = Scored(cfg.MODEL.WEIGHTS, steps, by_its_run=False)
     evaluate(cfg, model, data, trained_on, scored)
