@@ -151,7 +151,7 @@ class BaseModel(ModelWeights, nn.Module, ABC):
             What the losses are divided by.
         """
         graphs = [sample["graph"] for sample in batch]
-        counts = StepCounts.of(graphs, getattr(self, "slots", self.num_queries), self.device)
+        counts = StepCounts.of(graphs, self.num_queries, self.device)
         if self.predicate_loss is not None:
             self.predicate_loss.observe(counts.predicates)
         return counts

@@ -2,22 +2,46 @@
 
 from detectron2.config import CfgNode
 
-from psg_blip.config import Key, Keys
+from psg_blip.config import Key, Keys, is_empty, is_set
 from psg_blip.config.models import keys_of_model
 from psg_blip.config.nodes import value_of
 
+from . import registries
+
 CATQ_PART_KEYS: Keys = {
-    "MODEL.RELATION_HEAD.NAME": Key("MLPRelationHead", "The class of the relation head."),
-    "MODEL.CONTEXT_FUSION.NAME": Key("ContextFusion", "The class of a context fusion block."),
-    "MODEL.SOAG.NAME": Key("SOAG", "The class that makes the relation queries' attention mask."),
+    "MODEL.RELATION_HEAD.NAME": Key(
+        "MLPRelationHead",
+        "The class of the relation head.",
+        registry=registries.RELATION_HEAD_REGISTRY,
+    ),
+    "MODEL.CONTEXT_FUSION.NAME": Key(
+        "ContextFusion",
+        "The class of the Context Fusion Block.",
+        registry=registries.CONTEXT_FUSION_REGISTRY,
+    ),
+    "MODEL.SOAG.NAME": Key(
+        "SOAG",
+        "The class that makes the relation queries' attention mask.",
+        registry=registries.SOAG_REGISTRY,
+        needs=[is_set("MODEL.CATQ.SOAG")],
+    ),
 }
 
 MATCHER_NAME_KEYS: Keys = {
-    "MODEL.MATCHER.NAME": Key("HungarianMatcher", "The class that matches queries to targets."),
+    "MODEL.MATCHER.NAME": Key(
+        "HungarianMatcher",
+        "The class that matches queries to targets.",
+        registry=registries.MATCHER_REGISTRY,
+    ),
 }
 
 PREDICATE_LOSS_NAME_KEYS: Keys = {
-    "MODEL.PREDICATE_LOSS.NAME": Key("CrossEntropyLoss", "The class of the predicates' loss."),
+    "MODEL.PREDICATE_LOSS.NAME": Key(
+        "CrossEntropyLoss",
+        "The class of the predicates' loss.",
+        registry=registries.PREDICATE_LOSS_REGISTRY,
+        needs=[is_empty("MODEL.LOSS.SEESAW.ENABLED")],
+    ),
 }
 
 # The prefixes of each part's tensors.
