@@ -56,6 +56,8 @@ class Predictor:
         logit_adjustment: from 0 to 1, favours rare predicates. By default it is the checkpoint's.
         word_vectors: where a CRF's are now, if they are not where its training found them.
         amp: False computes in fp32. Otherwise bf16 is used where the device and the model allow.
+        config: only for a file that detectron2's `DetectionCheckpointer` saved: the config that it
+            was trained with, or that config's path.
     """
 
     def __init__(
@@ -69,13 +71,15 @@ class Predictor:
         logit_adjustment: float | None = None,
         word_vectors: str | Path | None = None,
         amp: bool = True,
+        config: str | Path | CfgNode | None = None,
     ) -> None:
         if (top_k or 0) < 0 or not 0 <= threshold <= 1:
             raise PsgError(
                 "the top K must be 0 or more, and the threshold from 0 to 1, "
                 f"not {top_k} and {threshold}"
             )
-        loaded = LoadedCheckpoint.of(READY_MADE if checkpoint is None else checkpoint, device)
+        source = READY_MADE if checkpoint is None else checkpoint
+        loaded = LoadedCheckpoint.of(source, device, config)
         cfg = loaded.cfg
         self.source = "the ready-made model" if checkpoint is None else loaded.weights.source
         architecture = model_class(cfg)

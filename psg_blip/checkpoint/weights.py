@@ -85,8 +85,6 @@ class Weights:
                 "To score a Mask2Former, use its config, such as mask2former_R50.yaml"
             )
 
-    apply_to_cfg = give_architecture
-
     def holds_backbone(self, cfg: CfgNode) -> bool:
         """Whether the backbone comes from here. It does, unless `cfg` names another of timm's."""
         stored_name = self.config.MODEL.TIMM.NAME if self.config else ""

@@ -14,6 +14,7 @@ from psg_blip import Predictor, PsgError, Weights, modeling
 from psg_blip.checkpoint import save_checkpoint
 from psg_blip.checkpoint.loaded import LoadedCheckpoint
 from psg_blip.config import defaults
+from psg_blip.formats.graphs.writer import encode_graph
 from psg_blip.utils.user_code import import_user_modules
 from tests.helpers import WORDS, psg_blip, small_model, stir, stored, train
 
@@ -212,6 +213,11 @@ def test_a_file_of_detectron2s_checkpointer_opens_with_its_config(scenes, tmp_pa
         loaded = LoadedCheckpoint(source, "cpu", config=config).build()
         assert loaded.vocabulary == WORDS
         torch.testing.assert_close(loaded.state_dict(), model.state_dict(), atol=0, rtol=0)
+
+    photo = scenes / "coco/images/test0.png"
+    both = Predictor(file, threshold=0, config=cfg), Predictor(tmp_path / "packed", threshold=0)
+    direct, packed = (encode_graph(predictor(photo), "a", None) for predictor in both)
+    assert direct == packed
 
     with pytest.raises(PsgError, match="needs its config"):
         Predictor(file)

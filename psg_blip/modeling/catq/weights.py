@@ -9,7 +9,8 @@ import torch
 from detectron2.config import CfgNode
 
 from psg_blip.modeling.base.weights import ModelWeights
-from psg_blip.modeling.blip2.weights import is_public, tokenizer_source
+from psg_blip.modeling.blip2.tokenizer import tokenizer_source
+from psg_blip.modeling.blip2.weights import is_public
 from psg_blip.utils.errors import PsgError
 from psg_blip.utils.weight_files import State
 
