@@ -1,92 +1,26 @@
-"""Masks from another segmenter: arrays, a folder of .npz files, or a COCO panoptic file."""
+"""Masks from another segmenter, saved as a COCO panoptic file or a folder of .npz files."""
 
-import os
 import zipfile
 import zlib
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import msgspec
 import numpy as np
-import torch
 
-from psg_blip.structures.masks import IdMap, RunLengths
-from psg_blip.utils.errors import PsgError
+from psg_blip.structures.masks import IdMap
+from psg_blip.utils.errors import PsgError, errors_at
 
 from .annotations import decode_json
 from .images import read_id_map
+from .mask_arrays import GivenMasks, from_arrays, require_few_masks
+from .mask_arrays import Labels as Labels
+from .record_finder import shared_ending
 
-MOST_MASKS, MOST_ARRAY_BYTES = 500, 2**31
-Labels = Sequence[str | int] | Mapping[int, str | int] | np.ndarray
-
-
-class Given(NamedTuple):
-    masks: RunLengths
-    labels: list[str | int] | None
-
-
-def from_arrays(masks: Any, labels: Labels | None, size: tuple[int, ...]) -> Given:
-    """From (N, H, W) masks, of which the smaller lies on top; or an (H, W) map of ids, where 0 and less are void.
-
-    A map's masks are in the order of their ids, and its labels may be a dict by id.
-    """
-    try:
-        array = np.asarray(masks.detach().cpu() if isinstance(masks, torch.Tensor) else masks)
-    except (ValueError, TypeError) as error:
-        raise PsgError(f"the masks are not arrays of one size: {error}") from None
-    array = array.reshape(0, *size) if array.shape == (0,) else array
-    if array.ndim not in (2, 3) or array.shape[-2:] != size or array.dtype.kind not in "biuf":
-        raise PsgError(
-            f"the masks are {array.shape} {array.dtype}, but the upright photo needs {size}, or N of those"
-        )
-    ids = np.unique(array[array > 0]) if array.ndim == 2 else np.arange(1, len(array) + 1)
-    if array.ndim == 2 and array.dtype.kind == "f":
-        raise PsgError("a map of ids must hold integers")
-    _check_count(len(ids))
-    if isinstance(labels, Mapping):
-        if array.ndim == 3 or set(ids.tolist()) - labels.keys():
-            raise PsgError("a dict of labels needs a map of ids, and an entry for each id in it")
-        labels = [labels[number] for number in ids.tolist()]
-    return Given(
-        IdMap(array if array.ndim == 2 else _stacked(array), ids).run_lengths(),
-        _listed(labels, len(ids)),
-    )
-
-
-def _stacked(masks: np.ndarray) -> np.ndarray:
-    pixels = np.zeros(masks.shape[1:], np.int32)
-    for index in np.argsort([-np.count_nonzero(mask) for mask in masks], kind="stable"):
-        mask = masks[index]
-        if mask.dtype != bool and not ((mask == 0) | (mask == 1) | (mask == 255)).all():
-            raise PsgError(f"mask {index} holds other values than 0 and 1; threshold it first")
-        pixels[mask != 0] = index + 1
-    return pixels
-
-
-def _listed(labels: Any, count: int) -> list[str | int] | None:
-    if labels is None:
-        return None
-    listed: list[Any] | None = (
-        [x.item() if isinstance(x, np.generic | torch.Tensor) else x for x in labels]
-        if np.ndim(labels) == 1
-        else None
-    )
-    if (
-        listed is None
-        or len(listed) != count
-        or not all(type(x) is int or (type(x) is str and x.strip()) for x in listed)
-    ):
-        raise PsgError(
-            f"there are {count} masks, so the labels must be {count} names or indices, not {labels!r:.80}"
-        )
-    return listed
-
-
-def _check_count(count: int) -> None:
-    if count > MOST_MASKS:
-        raise PsgError(f"there are {count} masks, over the limit of {MOST_MASKS}")
+MAX_ARRAY_BYTES = 2**31
+NPZ_ERRORS = (OSError, ValueError, KeyError, EOFError, MemoryError, zipfile.BadZipFile, zlib.error)
 
 
 class _Segment(msgspec.Struct):
@@ -100,111 +34,131 @@ class _Annotation(msgspec.Struct):
     image_id: int | str | None = None
 
 
-class _Named(msgspec.Struct):
+class _Image(msgspec.Struct):
     id: int | str
-    name: str = ""
     file_name: str = ""
 
 
-class _Panoptic(msgspec.Struct):
-    """Only what is read, as a segmenter's output often has no more."""
+class _Category(msgspec.Struct):
+    id: int | str
+    name: str = ""
+
+
+class _PanopticFile(msgspec.Struct):
+    """Only what is read, because a segmenter's output often has no more."""
 
     annotations: list[_Annotation]
-    images: list[_Named] = []
-    categories: list[_Named] = []
+    images: list[_Image] = []
+    categories: list[_Category] = []
+
+
+class _Entry(NamedTuple):
+    """One photo's masks."""
+
+    name: Path  # the photo's path as far as it is known; the suffix may be another
+    source: Path | _Annotation  # an .npz file, or an annotation of the COCO file
 
 
 class MaskFile:
-    """Finds a photo's masks in a COCO panoptic file, or in a folder with a <name>.npz for each photo.
+    """Finds and reads the saved masks of a photo.
 
-    Of entries with the photo's name, it takes the one that shares most of its folders.
+    Of the entries that have the photo's name, it takes the one that shares most of its folders.
+
+    Args:
+        path: a COCO panoptic file, or a folder with a <name>.npz for each photo. An .npz file holds
+            the arrays `masks` and, optionally, `labels`.
+        png_folder: the COCO file's PNGs. By default they are in the folder that has the file's
+            name, or else beside the file.
+        labels: whether to use the saved classes. If not, the model classifies the masks.
     """
 
     def __init__(
         self, path: str | Path, png_folder: str | Path | None = None, labels: bool = True
     ) -> None:
-        self.path, self.labelled = Path(path), labels
-        self.entries: dict[str, list[tuple[Path, Path | _Annotation]]] = defaultdict(list)
-        if self.path.is_dir():
-            for file in self.path.rglob("*.npz", case_sensitive=False):
-                self.entries[file.stem].append((file.relative_to(self.path), file))
-            return
-        content = decode_json(path, _Panoptic, "COCO's panoptic format")
-        beside = self.path.with_suffix("")
-        self.pngs = Path(png_folder or (beside if beside.is_dir() else self.path.parent))
-        self.names: dict[object, str] = {
-            category.id: category.name for category in content.categories
-        }
-        photos: dict[str, str] = {}
-        for image in content.images:
-            if photos.setdefault(str(image.id), image.file_name) != image.file_name:
-                raise PsgError(f"{path}: two different images have the id {image.id!r}")
-        for annotation in content.annotations:
-            annotation.file_name = annotation.file_name.replace("\\", "/")
-            written = photos.get(str(annotation.image_id)) or annotation.file_name
-            name = Path(written.replace("\\", "/"))
-            self.entries[name.stem].append((name, annotation))
+        self.path = Path(path)
+        self.uses_labels = labels
+        self.class_names: dict[int | str | None, str] = {}
+        if png_folder is None and self.path.is_file() and self.path.with_suffix("").is_dir():
+            png_folder = self.path.with_suffix("")
+        self.png_folder = Path(png_folder or self.path.parent)
+
+        self.entries_of_stem: dict[str, list[_Entry]] = defaultdict(list)
+        for entry in self._npz_entries() if self.path.is_dir() else self._coco_entries():
+            self.entries_of_stem[entry.name.stem].append(entry)
+
+    def __call__(self, photo: Path, size: tuple[int, ...]) -> GivenMasks:
+        """Read a photo's masks.
+
+        Args:
+            photo: the photo's path.
+            size: the upright photo's height and width, which the masks must have.
+        """
+        entries = self._best_entries(photo)
+        if len(entries) != 1:
+            raise PsgError(f"{self.path} has {len(entries) or 'no'} entries for {photo}")
+        source = entries[0].source
+        if isinstance(source, Path):
+            with errors_at(f"{source}, for {photo}"):
+                return self._read_npz(source, size)
+        with errors_at(f"{self.path}, for {photo}"):
+            return self._read_coco(source, size)
 
     def require_distinct(self, photos: Sequence[Path]) -> None:
         """Refuse two photos of one name that would be given the same masks."""
-        users: dict[int, Path] = {}
+        photo_of_entry: dict[int, Path] = {}
         for photo in photos:
-            for entry in self._nearest(photo):
-                if (other := users.setdefault(id(entry), photo)) != photo:
+            for entry in self._best_entries(photo):
+                first_photo = photo_of_entry.setdefault(id(entry), photo)
+                if first_photo != photo:
                     raise PsgError(
-                        f"{self.path} has one entry that could be for {other} or for {photo}"
+                        f"{self.path} has one entry that could be for {first_photo} or for {photo}"
                     )
 
-    def _nearest(self, photo: Path) -> list[Path | _Annotation]:
-        folders, entries = photo.absolute().parent.parts[::-1], self.entries.get(photo.stem, [])
-        shared = [
-            len(os.path.commonprefix([folders, name.parent.parts[::-1]])) for name, _ in entries
-        ]
-        fits = [
-            (count, count == len(name.parent.parts))
-            for count, (name, _) in zip(shared, entries, strict=True)
-        ]
-        return [entry for (_, entry), fit in zip(entries, fits, strict=True) if fit == max(fits)]
+    def _npz_entries(self) -> list[_Entry]:
+        files = self.path.rglob("*.npz", case_sensitive=False)
+        return [_Entry(file.relative_to(self.path), file) for file in files]
 
-    def __call__(self, photo: Path, size: tuple[int, ...]) -> Given:
-        if len(found := self._nearest(photo)) != 1:
-            raise PsgError(f"{self.path} has {len(found) or 'no'} entries for {photo}")
-        try:
-            return (
-                self._npz(found[0], size)
-                if isinstance(found[0], Path)
-                else self._coco(found[0], size)
-            )
-        except PsgError as error:
-            raise PsgError(
-                f"{found[0] if isinstance(found[0], Path) else self.path}, for {photo}: {error}"
-            ) from None
+    def _coco_entries(self) -> list[_Entry]:
+        content = decode_json(self.path, _PanopticFile, "COCO's panoptic format")
+        self.class_names = {category.id: category.name for category in content.categories}
+        photo_names: dict[str, str] = {}
+        for image in content.images:
+            if photo_names.setdefault(str(image.id), image.file_name) != image.file_name:
+                raise PsgError(f"{self.path}: two different images have the id {image.id!r}")
+        entries = []
+        for annotation in content.annotations:
+            name = photo_names.get(str(annotation.image_id)) or annotation.file_name
+            entries.append(_Entry(_portable_path(name), annotation))
+        return entries
 
-    def _npz(self, path: Path, size: tuple[int, ...]) -> Given:
+    def _best_entries(self, photo: Path) -> list[_Entry]:
+        def likeness(entry: _Entry) -> tuple[int, bool]:
+            """The folders that it shares with the photo, and whether it names no others."""
+            shared = shared_ending(photo.absolute().parent, entry.name.parent)
+            return shared, shared == len(entry.name.parent.parts)
+
+        entries = self.entries_of_stem.get(photo.stem, [])
+        highest = max(map(likeness, entries), default=None)
+        return [entry for entry in entries if likeness(entry) == highest]
+
+    def _read_npz(self, path: Path, size: tuple[int, ...]) -> GivenMasks:
         try:
             with zipfile.ZipFile(path) as archive:
-                if sum(member.file_size for member in archive.infolist()) > MOST_ARRAY_BYTES:
-                    raise PsgError(f"its arrays are over the limit of {MOST_ARRAY_BYTES >> 30} GiB")
+                num_bytes = sum(member.file_size for member in archive.infolist())
+            if num_bytes > MAX_ARRAY_BYTES:
+                raise PsgError(f"its arrays are over the limit of {MAX_ARRAY_BYTES >> 30} GiB")
             with np.load(path, allow_pickle=False) as arrays:
-                return from_arrays(
-                    arrays["masks"], arrays.get("labels") if self.labelled else None, size
-                )
-        except (
-            OSError,
-            ValueError,
-            KeyError,
-            EOFError,
-            MemoryError,
-            zipfile.BadZipFile,
-            zlib.error,
-        ) as error:
+                labels = arrays.get("labels") if self.uses_labels else None
+                return from_arrays(arrays["masks"], labels, size)
+        except NPZ_ERRORS as error:
             raise PsgError(
                 f"it must hold the arrays `masks` and, if any, `labels`: {error}"
             ) from None
 
-    def _coco(self, annotation: _Annotation, size: tuple[int, ...]) -> Given:
-        segments, png = annotation.segments_info, self.pngs / annotation.file_name
-        _check_count(len(segments))
+    def _read_coco(self, annotation: _Annotation, size: tuple[int, ...]) -> GivenMasks:
+        segments = annotation.segments_info
+        require_few_masks(len(segments))
+        png = self.png_folder / _portable_path(annotation.file_name)
         masks = IdMap(read_id_map(png), np.array([segment.id for segment in segments]))
         if masks.size != size:
             raise PsgError(
@@ -212,12 +166,18 @@ class MaskFile:
             )
         if len(set(masks.ids)) < len(segments) or not np.isin(masks.ids, masks.painted_ids()).all():
             raise PsgError(f"segments_info repeats an id, or has one that {png} lacks")
-        if not self.labelled or (
-            segments and all(segment.category_id is None for segment in segments)
-        ):
-            return Given(masks.run_lengths(), None)
-        if unnamed := [
-            segment for segment in segments if not self.names.get(segment.category_id, "").strip()
-        ]:
-            raise PsgError(f"categories has no name for category_id {unnamed[0].category_id}")
-        return Given(masks.run_lengths(), [self.names[segment.category_id] for segment in segments])
+        return GivenMasks(masks.run_lengths(), self._labels(segments))
+
+    def _labels(self, segments: list[_Segment]) -> list[str | int] | None:
+        category_ids = [segment.category_id for segment in segments]
+        if not self.uses_labels or set(category_ids) == {None}:
+            return None
+        for category_id in category_ids:
+            if not self.class_names.get(category_id, "").strip():
+                raise PsgError(f"categories has no name for category_id {category_id}")
+        return [self.class_names[category_id] for category_id in category_ids]
+
+
+def _portable_path(text: str) -> Path:
+    """A file that was written on Windows has the other separator."""
+    return Path(text.replace("\\", "/"))

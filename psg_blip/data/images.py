@@ -1,4 +1,4 @@
-"""Resizing photos, and reading and writing panoptic PNGs."""
+"""Resizes photos, and reads and writes panoptic PNGs. A `size` is (height, width)."""
 
 from pathlib import Path
 
@@ -10,50 +10,60 @@ from .photos import open_image
 PREVIEW_SIDE = 800
 
 
-def shrunk_for_pictures(photo: np.ndarray) -> np.ndarray:
-    return resize_photo(
-        photo, min(photo.shape[:2], fitted_size(photo.shape, PREVIEW_SIDE, PREVIEW_SIDE))
-    )
-
-
-def read_id_map(path: str | Path) -> np.ndarray:
-    """(H, W) int32 segment ids: R + 256 G + 65536 B."""
-    with open_image(path):  # which checks its size, and names it if it is broken
-        flags = cv2.IMREAD_COLOR_RGB | cv2.IMREAD_IGNORE_ORIENTATION
-        rgb = cv2.imdecode(np.fromfile(path, np.uint8), flags)
-        if rgb is None:
-            raise ValueError
-    # Four bytes from each pixel's start, less the last, which is the next pixel's.
-    return (
-        np.ndarray(rgb.shape[:2], "<i4", np.append(rgb, np.uint8(0)), strides=rgb.strides[:2])
-        & 0xFFFFFF
-    )
-
-
-def write_id_map(path: Path, ids: np.ndarray) -> None:
-    path.parent.mkdir(parents=True, exist_ok=True)
-    path.write_bytes(encode_png(np.dstack([ids, ids >> 8, ids >> 16]).astype(np.uint8)))
-
-
-def encode_png(picture: np.ndarray) -> bytes:
-    return cv2.imencode(".png", cv2.cvtColor(picture, cv2.COLOR_RGB2BGR))[1].tobytes()
-
-
 def fitted_size(
     size: tuple[int, ...], short_side: int, long_limit: float = np.inf
 ) -> tuple[int, int]:
-    """The (height, width) with this short side, or smaller if the long side would pass its limit."""
+    """Scale a size as detectron2's `ResizeShortestEdge` does.
+
+    Args:
+        size: a size, or an image's shape.
+        short_side: the length that the shorter side should get.
+        long_limit: if the longer side would pass this, both get smaller.
+    """
     height, width = size[:2]
     scale = min(short_side / min(height, width), long_limit / max(height, width))
     return max(1, int(height * scale + 0.5)), max(1, int(width * scale + 0.5))
 
 
 def resize_photo(image: np.ndarray, size: tuple[int, int]) -> np.ndarray:
-    shrinking = size < image.shape[:2]
-    return cv2.resize(
-        image, size[::-1], interpolation=cv2.INTER_AREA if shrinking else cv2.INTER_LINEAR
-    )
+    """Resize an (H, W, 3) image: by the mean of areas if it shrinks, and otherwise bilinearly."""
+    is_shrinking = size < image.shape[:2]
+    interpolation = cv2.INTER_AREA if is_shrinking else cv2.INTER_LINEAR
+    return cv2.resize(image, size[::-1], interpolation=interpolation)
 
 
 def resize_id_map(ids: np.ndarray, size: tuple[int, int]) -> np.ndarray:
+    """Resize an (H, W) map of ids by the nearest pixel."""
     return cv2.resize(ids, size[::-1], interpolation=cv2.INTER_NEAREST_EXACT)
+
+
+def shrunk_for_pictures(photo: np.ndarray) -> np.ndarray:
+    """A copy of an (H, W, 3) photo with no side over `PREVIEW_SIDE`. It is never enlarged."""
+    preview_size = fitted_size(photo.shape, PREVIEW_SIDE, PREVIEW_SIDE)
+    return resize_photo(photo, min(photo.shape[:2], preview_size))
+
+
+def read_id_map(path: str | Path) -> np.ndarray:
+    """Read a panoptic PNG as (H, W) int32 segment ids. A pixel's id is R + 256 G + 65536 B."""
+    # OpenCV decodes faster. `open_image` checks the size first, and names a file that is broken.
+    with open_image(path):
+        flags = cv2.IMREAD_COLOR_RGB | cv2.IMREAD_IGNORE_ORIENTATION
+        rgb = cv2.imdecode(np.fromfile(path, np.uint8), flags)
+        if rgb is None:
+            raise ValueError
+    # R, G, B and A, read as one little-endian integer, are the id plus 2**24 A.
+    rgba = cv2.cvtColor(rgb, cv2.COLOR_RGB2RGBA)
+    return rgba.view("<i4")[..., 0] & 0xFFFFFF
+
+
+def write_id_map(path: Path, ids: np.ndarray) -> None:
+    """Write (H, W) int32 segment ids as a panoptic PNG, and make its folder if need be."""
+    rgb = np.dstack([ids, ids >> 8, ids >> 16]).astype(np.uint8)
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_bytes(encode_png(rgb))
+
+
+def encode_png(picture: np.ndarray) -> bytes:
+    """The PNG file of an (H, W, 3) uint8 RGB picture."""
+    _, encoded = cv2.imencode(".png", cv2.cvtColor(picture, cv2.COLOR_RGB2BGR))
+    return encoded.tobytes()

@@ -1,4 +1,4 @@
-"""Finding and reading photos. Pillow reads every one, so all interfaces see the same pixels."""
+"""Finds and reads photos. Pillow reads every one, so that all commands see the same pixels."""
 
 import io
 import os
@@ -19,33 +19,48 @@ MAX_PIXELS = 120_000_000
 MOST_PIXELS = MAX_PIXELS
 FORMATS = ("JPEG", "PNG", "WEBP", "TIFF", "BMP", "GIF", "AVIF", "PPM", "JPEG2000")
 READABLE_SUFFIXES = ".jpg .jpeg .jpe .jfif .png .webp .tif .tiff .bmp .gif .avif .ppm .pgm .jp2"
-# These are photos too, so each gets an error of its own.
+# These are photos too. They are not skipped in silence; each gets an error.
 UNREADABLE_SUFFIXES = ".heic .heif .hif .jxl .dng .cr2 .cr3 .nef .arw .raf .orf .rw2"
 PHOTO_SUFFIXES = {*READABLE_SUFFIXES.split(), *UNREADABLE_SUFFIXES.split()}
+# What Pillow's decoders raise on a damaged file.
+DECODING_ERRORS = (OSError, ValueError, SyntaxError, RuntimeError, TypeError, EOFError)
+# For Pillow's grey and CMYK modes, the mode that their colour profiles apply to. Others use RGB.
+PROFILE_MODES = {"1": "L", "L": "L", "LA": "L", "CMYK": "CMYK"}
 
 
 class FolderContent(NamedTuple):
+    """The photos in a folder, and what was left out: other files, and whatever is hidden."""
+
     photos: list[Path]
-    left_out: list[Path]  # the other files, and whatever is hidden
+    left_out: list[Path]
 
 
 def find_photos(folder: Path) -> FolderContent:
-    """In all its subfolders. A link to a folder is followed, but no folder is entered twice."""
-    content = FolderContent([], [])
+    """Search a folder and all its subfolders. Links are followed, but each folder counts once."""
+    photos = []
+    left_out: list[Path] = []
     visited = set()
-    for parent, folders, names in folder.walk(on_error=_refuse_folder, follow_symlinks=True):
+    for parent, subfolders, names in folder.walk(on_error=_refuse_folder, follow_symlinks=True):
         if parent.resolve() in visited:
-            folders.clear()
+            subfolders.clear()
             continue
         visited.add(parent.resolve())
-        content.left_out.extend(parent / name for name in folders if name.startswith("."))
-        # Real folders come first, so that a photo is known by its own path where it has one.
-        shown = (name for name in folders if not name.startswith("."))
-        folders[:] = sorted(shown, key=lambda name: ((parent / name).is_symlink(), name))
+
+        left_out.extend(parent / name for name in subfolders if _is_hidden(name))
+        subfolders[:] = [name for name in subfolders if not _is_hidden(name)]
+        # Real folders come before links, so that a photo is found by its real path if possible.
+        subfolders.sort(key=lambda name: ((parent / name).is_symlink(), name))
+
         for name in names:
-            is_photo = not name.startswith(".") and Path(name).suffix.lower() in PHOTO_SUFFIXES
-            (content.photos if is_photo else content.left_out).append(parent / name)
-    return FolderContent(sorted(content.photos), sorted(content.left_out))
+            if Path(name).suffix.lower() in PHOTO_SUFFIXES and not _is_hidden(name):
+                photos.append(parent / name)
+            else:
+                left_out.append(parent / name)
+    return FolderContent(sorted(photos), sorted(left_out))
+
+
+def _is_hidden(name: str) -> bool:
+    return name.startswith(".")
 
 
 def _refuse_folder(error: OSError) -> None:
@@ -61,7 +76,10 @@ def _check_size(width: int, height: int, name: object) -> None:
 
 @contextmanager
 def open_image(path: str | Path) -> Iterator[PIL.Image.Image]:
-    """An image whose size is within the limit. Its pixels are decoded when they are asked for."""
+    """Open an image whose size is within the limit, without decoding its pixels yet.
+
+    An error in decoding, within the `with` block too, becomes a PsgError that names the file.
+    """
     if not os.path.isfile(path):  # noqa: PTH113 (Path.is_file raises on a name that is too long)
         raise PsgError(f"cannot read {path}: no such file")
     try:
@@ -72,7 +90,7 @@ def open_image(path: str | Path) -> Iterator[PIL.Image.Image]:
         raise PsgError(f"{path} is over the limit of {MAX_PIXELS // 10**6} megapixels") from None
     except PermissionError as error:
         raise PsgError(f"cannot read {path}: {error.strerror}") from None
-    except (OSError, ValueError, SyntaxError, RuntimeError, TypeError, EOFError):
+    except DECODING_ERRORS:
         if Path(path).suffix.lower() in UNREADABLE_SUFFIXES.split():
             raise PsgError(f"cannot read {path}: convert this format to JPEG first") from None
         raise PsgError(
@@ -91,7 +109,9 @@ def orientation_of(path: str | Path) -> int:
     """The photo's EXIF orientation. It is 1 if the pixels are stored upright."""
     with open_image(path) as image:
         orientation = image.getexif().get(ExifTags.Base.Orientation)
-        return int(orientation or 1) if orientation in range(1, 9) else 1
+    if orientation is None or orientation not in range(1, 9):
+        return 1
+    return int(orientation)
 
 
 def page_count(path: str | Path) -> int:
@@ -101,7 +121,14 @@ def page_count(path: str | Path) -> int:
 
 
 def as_photo(image: str | Path | PIL.Image.Image | np.ndarray) -> np.ndarray:
-    """(H, W, 3) uint8 sRGB, from any kind of input that Predictor takes."""
+    """Convert any kind of input that `Predictor` takes.
+
+    Args:
+        image: a path, a PIL image, or an (H, W, 3) uint8 RGB array.
+
+    Returns:
+        (H, W, 3) uint8 sRGB, upright.
+    """
     if isinstance(image, str | os.PathLike):
         return read_photo(image)
     if isinstance(image, PIL.Image.Image):
@@ -123,15 +150,12 @@ def as_photo(image: str | Path | PIL.Image.Image | np.ndarray) -> np.ndarray:
 
 
 def _srgb_pixels(image: PIL.Image.Image, name: object) -> np.ndarray:
-    """Alpha is dropped, and the colour profile is applied."""
+    """Drop any transparency, and apply the colour profile."""
     profile = image.info.get("icc_profile")
-    if image.mode == "F" or image.mode.startswith("I"):  # Pillow would clip these to white
-        values = np.asarray(image)
-        if image.mode == "F" or values.min() < 0 or values.max() >= 2**16:
-            raise PsgError(f"{name} has 32 bits a pixel, of no known range; save it with 8 or 16")
-        image = PIL.Image.fromarray((values >> 8).astype(np.uint8))
+    if image.mode == "F" or image.mode.startswith("I"):
+        image = _to_eight_bits(image, name)
 
-    mode = {"1": "L", "L": "L", "LA": "L", "CMYK": "CMYK"}.get(image.mode, "RGB")
+    mode = PROFILE_MODES.get(image.mode, "RGB")
     if image.mode == "P":
         image = image.convert("RGBA")  # Pillow warns if transparency is dropped directly
     if image.mode != mode:
@@ -139,6 +163,14 @@ def _srgb_pixels(image: PIL.Image.Image, name: object) -> np.ndarray:
     if profile and (transform := _to_srgb(profile, mode)):
         image = transform.apply(image)
     return np.array(image if image.mode == "RGB" else image.convert("RGB"))
+
+
+def _to_eight_bits(image: PIL.Image.Image, name: object) -> PIL.Image.Image:
+    """Scale a grey image of 16 bits. Pillow's conversion would clip it to white."""
+    values = np.asarray(image)
+    if image.mode == "F" or values.min() < 0 or values.max() >= 2**16:
+        raise PsgError(f"{name} has 32 bits a pixel, of no known range; save it with 8 or 16")
+    return PIL.Image.fromarray((values >> 8).astype(np.uint8))
 
 
 @lru_cache(maxsize=8)

@@ -1,4 +1,4 @@
-"""Which of a dataset's images a predicted graph is for."""
+"""Finds which of a dataset's images a saved graph is for."""
 
 import os
 from collections import defaultdict
@@ -9,7 +9,10 @@ from psg_blip.utils.errors import PsgError
 
 
 class RecordFinder:
-    """An evaluation's graph has its image's id. One of `psg-blip predict` has its photo's path.
+    """Matches the graphs of one file to images, and refuses two graphs for one image.
+
+    A graph from an evaluation has its image's id. One from `psg-blip predict` has its photo's path
+    as both its id and its file name, and is matched by that path.
 
     Args:
         photos: each image's id with its photo's path from the root, for all the dataset's splits.
@@ -18,38 +21,54 @@ class RecordFinder:
 
     def __init__(self, photos: Iterable[tuple[str, str]], root: Path) -> None:
         self.root = root
-        self.ids = set()
-        self.found: set[str] = set()
-        self.by_name: dict[str, dict[str, list[str]]] = defaultdict(lambda: defaultdict(list))
-        for image_id, name in photos:
-            path = name.replace("\\", "/")
-            self.ids.add(image_id)
-            self.by_name[os.path.basename(path)][path].append(image_id)  # noqa: PTH119
+        self.known_ids = set()
+        self.matched_ids: set[str] = set()
+        # For each file name: the paths that end in it, and the ids of each.
+        self.paths_of_name: dict[str, dict[str, list[str]]] = defaultdict(dict)
+        for image_id, written_path in photos:
+            path = written_path.replace("\\", "/")
+            name = path.rpartition("/")[2]
+            self.known_ids.add(image_id)
+            self.paths_of_name[name].setdefault(path, []).append(image_id)
 
     def __call__(self, place: str, image_id: str, file_name: str | None) -> list[str]:
-        """The ids of the images. A photo may have two, and one that the dataset lacks has none."""
-        ids = self._find(place, image_id, file_name)
-        if repeated := self.found.intersection(ids):
+        """Match one graph.
+
+        Args:
+            place: the graph's file and line, for messages.
+            image_id: its id in that file.
+            file_name: its photo's path in that file.
+
+        Returns:
+            The images' ids. A photo may have two, and one that the dataset lacks has none.
+        """
+        if image_id == file_name and image_id not in self.known_ids:
+            ids = self._ids_of_photo(place, Path(image_id))
+        else:
+            ids = [image_id]
+        if repeated := self.matched_ids.intersection(ids):
             raise PsgError(f"{place}: an earlier line is for image {min(repeated)!r} too")
-        self.found.update(ids)
+        self.matched_ids.update(ids)
         return ids
 
-    def _find(self, place: str, image_id: str, file_name: str | None) -> list[str]:
-        if image_id in self.ids or image_id != file_name:
-            return [image_id]
-        given = Path(file_name).resolve()
-        candidates = self.by_name.get(Path(file_name).name, {})
-        fits = {
-            path: _shared_ending(self.root / path, Path(file_name), given) for path in candidates
-        }
-        best = [path for path, fit in fits.items() if fit == max(fits.values())]
+    def _ids_of_photo(self, place: str, photo: Path) -> list[str]:
+        ids_of_path = self.paths_of_name.get(photo.name)
+        if not ids_of_path:
+            return []
+        likeness = {path: _likeness(self.root / path, photo) for path in ids_of_path}
+        highest = max(likeness.values())
+        best = [path for path in likeness if likeness[path] == highest]
         if len(best) > 1:
-            raise PsgError(f"{place}: {file_name} could be {best[0]} or {best[1]}")
-        return candidates[best[0]] if best else []
+            raise PsgError(f"{place}: {photo} could be {best[0]} or {best[1]}")
+        return ids_of_path[best[0]]
 
 
-def _shared_ending(ours: Path, written: Path, resolved: Path) -> float:
-    """How many of their last parts two paths share; infinity if they are the same file."""
-    if ours.resolve() == resolved:
+def shared_ending(first: Path, second: Path) -> int:
+    """How many of their last parts two paths have in common."""
+    return len(os.path.commonprefix([first.parts[::-1], second.parts[::-1]]))
+
+
+def _likeness(first: Path, second: Path) -> float:
+    if first.resolve() == second.resolve():
         return float("inf")
-    return len(os.path.commonprefix([ours.parts[::-1], written.parts[::-1]]))
+    return shared_ending(first, second)

@@ -8,13 +8,16 @@ from typing import Any, Self
 
 from psg_blip.structures import Vocabulary
 
-from .records import Record
+from .records import Record, record_labels
 
 KEY_LENGTH = 16  # hexadecimal digits
 
 
 def photo_key(record: Record) -> str:
-    """A hash that knows a photo again after its folder has moved. It is empty for no photo."""
+    """A hash of a photo's name, size and length in bytes. It holds when the folder is moved.
+
+    It is empty for a record that has no photo.
+    """
     name = os.path.basename(record["file_name"])  # noqa: PTH119 (Path is slow)
     if not name:
         return ""
@@ -28,16 +31,24 @@ def photo_key(record: Record) -> str:
 
 @dataclass(frozen=True)
 class TrainedOn:
-    photos: frozenset[str] = frozenset()  # by `photo_key`
-    classes: frozenset[str] = frozenset()  # by name
+    """The data that a model has seen. `a | b` is what it has seen in two runs.
+
+    Attributes:
+        photos: the `photo_key` of each photo.
+        classes: the names of the classes that those photos' labels have.
+    """
+
+    photos: frozenset[str] = frozenset()
+    classes: frozenset[str] = frozenset()
 
     @classmethod
     def of(cls, records: Iterable[Record], vocabulary: Vocabulary) -> Self:
+        """The photos and the classes of these training records."""
         photos = set()
         labels: set[int] = set()
         for record in records:
             photos.add(photo_key(record))
-            labels.update(segment["category_id"] for segment in record["segments_info"])
+            labels.update(record_labels(record))
         classes = vocabulary.classes
         return cls(frozenset(photos - {""}), frozenset(classes[label] for label in labels))
 
@@ -46,7 +57,9 @@ class TrainedOn:
 
     def count_in(self, records: Iterable[Record]) -> int:
         """How many of these records show a photo that was trained on."""
-        return sum(photo_key(record) in self.photos for record in records) if self.photos else 0
+        if not self.photos:  # this spares a look at each file
+            return 0
+        return sum(photo_key(record) in self.photos for record in records)
 
     def encode(self) -> dict[str, Any]:
         """As plain data, for a checkpoint."""
@@ -54,6 +67,7 @@ class TrainedOn:
 
     @classmethod
     def decode(cls, content: dict[str, Any]) -> Self:
+        """The reverse of `encode`."""
         text = content["photos"]
         photos = (text[start : start + KEY_LENGTH] for start in range(0, len(text), KEY_LENGTH))
         return cls(frozenset(photos), frozenset(content["classes"]))

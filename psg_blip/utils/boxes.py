@@ -4,10 +4,21 @@ import numpy as np
 
 
 def box_ious(boxes: np.ndarray, others: np.ndarray) -> np.ndarray:
-    """(N, M), from (N, 4) and (M, 4) XYXY boxes."""
-    low = np.maximum(boxes[:, None, :2], others[:, :2])
-    high = np.minimum(boxes[:, None, 2:], others[:, 2:])
-    shared = (high - low).clip(0).prod(-1)
-    areas = (boxes[:, 2:] - boxes[:, :2]).prod(1)
-    other_areas = (others[:, 2:] - others[:, :2]).prod(1)
-    return shared / np.maximum(areas[:, None] + other_areas - shared, 1e-9)
+    """The intersection over union of each box with each of the others.
+
+    Args:
+        boxes: (N, 4) XYXY.
+        others: (M, 4) XYXY.
+
+    Returns:
+        (N, M). Two empty boxes give 0.
+    """
+    top_left = np.maximum(boxes[:, None, :2], others[:, :2])
+    bottom_right = np.minimum(boxes[:, None, 2:], others[:, 2:])
+    intersections = (bottom_right - top_left).clip(0).prod(axis=-1)
+    unions = _areas(boxes)[:, None] + _areas(others) - intersections
+    return intersections / np.maximum(unions, 1e-9)
+
+
+def _areas(boxes: np.ndarray) -> np.ndarray:
+    return (boxes[:, 2:] - boxes[:, :2]).prod(axis=1)

@@ -14,7 +14,7 @@ FILE_SUFFIXES = {".pth", ".pt", ".pkl", ".ckpt", ".bin", ".safetensors", ".txt",
 
 
 def is_hub_name(source: str) -> bool:
-    """Whether it has the form owner/model."""
+    """Whether the text has the form owner/model."""
     return bool(re.fullmatch(r"\w[\w.-]*/[\w.-]+", source))
 
 
@@ -30,7 +30,7 @@ class HubModel:
 
     Attributes:
         name: "owner/model".
-        revision: a commit. It is fixed for the models whose features our own weights read.
+        revision: a commit. It is fixed for the models whose features our weights were trained on.
         files: the files that are needed. No other file of the repository is fetched.
     """
 
@@ -40,6 +40,7 @@ class HubModel:
 
     @property
     def folder_name(self) -> str:
+        """The name without its owner."""
         return self.name.split("/")[1]
 
     def cached(self) -> Path | None:
@@ -71,7 +72,7 @@ class HubModel:
         return Path(paths[0]).parent
 
     def folder(self, advice: str) -> Path:
-        """The cached folder or, the first time, the downloaded one."""
+        """The cached folder or, the first time, the downloaded one. `download` has `advice`."""
         if folder := self.cached():
             return folder
         print(f"Downloading {self.name}. This happens once.", file=sys.stderr)

@@ -17,7 +17,7 @@ def partial_path(path: Path) -> Path:
 
 @contextmanager
 def written_whole(path: Path) -> Iterator[BinaryIO]:
-    """The file appears complete or not at all, and any earlier one stays until then."""
+    """Open a file to write. It appears whole or not at all, and an old one stays until then."""
     partial = partial_path(path)
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
@@ -34,5 +34,6 @@ def written_whole(path: Path) -> Iterator[BinaryIO]:
 
 
 def require_unused(path: Path) -> None:
+    """Refuse an output path that exists, unless it is an empty folder."""
     if path.exists() and (not path.is_dir() or any(path.iterdir())):
         raise PsgError(f"{path} is in use; give a new name as --output")

@@ -1,136 +1,68 @@
-"""Fetching, reading and loading files of weights. The readers build tensors and plain data, and run no other code."""
+"""Reads files of weights, and loads their tensors into modules. No code in a file is run.
 
-import hashlib
+A `source` is a file's path or its URL.
+"""
+
 import logging
-import pickle
 import re
-import shutil
 import zipfile
 from collections import Counter
-from http.client import HTTPException
 from pathlib import Path
 from typing import Any
-from urllib.parse import urlparse
-from urllib.request import urlopen
 
 import numpy as np
 import torch
-from filelock import FileLock
 from torch import Tensor, nn
-from tqdm import tqdm
 
+from .array_pickle import read_array_pickle
 from .errors import PsgError
+from .url_files import DOWNLOAD_ADVICE, cached_download, is_url
 
 logger = logging.getLogger(__name__)
 
 State = dict[str, Tensor]
-FETCH_BY_HAND = "Fetch it another way, and give its path as MODEL.WEIGHTS or, for BLIP-2, as MODEL.BLIP2.WEIGHTS"
-
-
-def is_url(source: str) -> bool:
-    return source.startswith(("http://", "https://"))
+MAX_FAULTS_SHOWN = 3
+# The part of PyTorch's long message that says which object it refused to build.
+REFUSED_OBJECT = re.compile(r"GLOBAL \S+|(?<=WeightsUnpickler error:)\s*(?!.*GLOBAL)\S.*")
 
 
 def local_file(source: str) -> Path:
-    """The path itself, or a URL's copy in PyTorch's cache, which is downloaded if it is not there."""
-    if not is_url(source):
-        if not Path(source).is_file():
-            raise PsgError(f"no file of weights at {Path(source).absolute()}")
-        return Path(source)
-    folder = Path(torch.hub.get_dir(), "psg_blip", hashlib.sha256(source.encode()).hexdigest()[:12])
-    path = folder / (Path(urlparse(source).path).name or "weights")
-    if not path.is_file():
-        try:
-            folder.mkdir(parents=True, exist_ok=True)
-            with FileLock(folder / ".lock"):  # one process downloads, and the others wait
-                if not path.is_file():
-                    _download(source, path)
-        except (OSError, HTTPException) as error:
-            raise PsgError(f"cannot download {source}: {error}. {FETCH_BY_HAND}") from None
-    return path
-
-
-def _download(url: str, path: Path) -> None:
-    partial = path.with_name(path.name + ".partial")
-    with urlopen(url, timeout=60) as response, partial.open("wb") as file:
-        size = response.length
-        with tqdm.wrapattr(file, "write", total=size, desc=path.name) as counted:
-            shutil.copyfileobj(response, counted)
-        if response.headers.get_content_type() == "text/html":
-            raise OSError("the server sent a web page")
-    if size is not None and partial.stat().st_size != size:
-        raise OSError(f"only {partial.stat().st_size} of {size} bytes arrived")
-    if match := re.fullmatch(
-        r"model_final_([0-9a-f]{6})\.pkl", path.name
-    ):  # detectron2's names begin their MD5
-        with partial.open("rb") as content:
-            if not hashlib.file_digest(content, "md5").hexdigest().startswith(match[1]):
-                raise OSError(f"its MD5 does not begin with {match[1]}")
-    partial.replace(path)
-
-
-def _plain_dtype(*arguments: Any) -> np.dtype:
-    if (dtype := np.dtype(*arguments)).kind not in "biuf":
-        raise pickle.UnpicklingError(
-            f"it asks for an array of {dtype}, and only numbers are allowed"
-        )
-    return dtype
-
-
-class _ArrayUnpickler(pickle.Unpickler):
-    ALLOWED = {
-        "collections.OrderedDict",
-        "_codecs.encode",
-        "numpy._core.multiarray.scalar",
-        "numpy._core.numeric._frombuffer",
-    }
-    # The real ones could make an array of objects from raw bytes.
-    STAND_INS = {
-        "numpy.dtype": _plain_dtype,
-        "numpy.ndarray": None,
-        "numpy._core.multiarray._reconstruct": lambda *_: np.empty(0),
-    }
-
-    def find_class(self, module: str, name: str) -> Any:
-        module = module.replace("numpy.core.", "numpy._core.")  # as NumPy 1 named it
-        if f"{module}.{name}" in self.STAND_INS:
-            return self.STAND_INS[f"{module}.{name}"]
-        if f"{module}.{name}" not in self.ALLOWED:
-            raise pickle.UnpicklingError(
-                f"it asks for {module}.{name}, and only arrays are allowed"
-            )
-        return super().find_class(module, name)
+    """The path itself, or the path of a URL's copy, which is downloaded the first time."""
+    if is_url(source):
+        return cached_download(source)
+    if not Path(source).is_file():
+        raise PsgError(f"no file of weights at {Path(source).absolute()}")
+    return Path(source)
 
 
 def read_file(source: str) -> dict[str, Any]:
-    """The dict in a detectron2 .pkl or a PyTorch file."""
+    """Read a detectron2 .pkl or a PyTorch file.
+
+    Returns:
+        The dict in the file. It holds the tensors itself, or under the key "model".
+    """
     path = local_file(source)
     try:
-        if path.suffix.lower() == ".pkl":
-            with path.open("rb") as file:
-                content = _ArrayUnpickler(file, encoding="latin1").load()
-        else:
-            is_archive = zipfile.is_zipfile(path)
-            if is_archive:
-                _check_crcs(path)
-            content = torch.load(path, map_location="cpu", weights_only=True, mmap=is_archive)
+        content = read_array_pickle(path) if path.suffix.lower() == ".pkl" else _torch_load(path)
     except Exception as error:  # a damaged pickle can raise almost anything
-        cause = re.search(r"GLOBAL \S+|(?<=WeightsUnpickler error:)\s*(?!.*GLOBAL)\S.*", str(error))
-        if is_url(source):  # a server that gives no length can cut a file unseen
-            path.unlink(missing_ok=True)
-        reason = (
-            f"only tensors are allowed, and it holds: {cause[0].strip()}"
-            if cause
-            else repr(error)[:200]
-        )
-        advice = f". {FETCH_BY_HAND}" if is_url(source) else ""
-        raise PsgError(f"cannot read {source} as weights: {reason}{advice}") from None
+        message = f"cannot read {source} as weights: {_cause(error)}"
+        if is_url(source):
+            path.unlink(missing_ok=True)  # a server that gives no length may have cut it short
+            message += f". {DOWNLOAD_ADVICE}"
+        raise PsgError(message) from None
     if not isinstance(content, dict) or not isinstance(content.get("model", content), dict):
         raise PsgError(f"cannot read {source} as weights: it holds no dict of them")
     return content
 
 
-def _check_crcs(path: Path) -> None:
+def _torch_load(path: Path) -> Any:
+    is_archive = zipfile.is_zipfile(path)
+    if is_archive:
+        _check_checksums(path)
+    return torch.load(path, map_location="cpu", weights_only=True, mmap=is_archive)
+
+
+def _check_checksums(path: Path) -> None:
     """PyTorch writes a checksum for each tensor, but reads none."""
     with zipfile.ZipFile(path) as archive:
         has_checksums = any(member.CRC for member in archive.infolist())
@@ -138,16 +70,25 @@ def _check_crcs(path: Path) -> None:
             raise zipfile.BadZipFile(f"it is damaged: {damaged} fails its checksum")
 
 
+def _cause(error: Exception) -> str:
+    if refused := REFUSED_OBJECT.search(str(error)):
+        return f"only tensors are allowed, and it holds: {refused[0].strip()}"
+    return repr(error)[:200]
+
+
 def tensors_of(content: dict[str, Any]) -> State:
-    state = content.get("model", content)
-    return {
-        str(key): value if isinstance(value, Tensor) else torch.tensor(value)
-        for key, value in state.items()
-        if isinstance(value, Tensor | np.ndarray)
-    }
+    """The tensors in what `read_file` returned. Arrays are converted, and the rest is left out."""
+    state = {}
+    for key, value in content.get("model", content).items():
+        if isinstance(value, np.ndarray):
+            value = torch.tensor(value)
+        if isinstance(value, Tensor):
+            state[str(key)] = value
+    return state
 
 
 def read_tensors(source: str) -> State:
+    """The tensors in a detectron2 .pkl or a PyTorch file."""
     return tensors_of(read_file(source))
 
 
@@ -159,37 +100,59 @@ def rename(state: State, rules: list[tuple[str, str]]) -> State:
 
 
 def split_in_proj(state: State, names: tuple[str, str, str]) -> State:
-    """Split nn.MultiheadAttention's packed tensors among three layers: the query's, the key's and the value's."""
-    state = dict(state)
-    for key in [key for key in state if "in_proj_" in key]:
-        for name, part in zip(names, state.pop(key).chunk(3), strict=True):
-            state[key.replace("in_proj_", f"{name}.")] = part
-    return state
+    """Split each packed projection of an `nn.MultiheadAttention` into three linear layers.
+
+    Args:
+        state: tensors, among them `in_proj_weight` (3 D, D) and `in_proj_bias` (3 D,).
+        names: the names of the layers for the query, the key and the value.
+
+    Returns:
+        The same tensors, with `<name>.weight` (D, D) and `<name>.bias` (D,) in their place.
+    """
+    result = {key: value for key, value in state.items() if "in_proj_" not in key}
+    for key, packed in state.items():
+        if "in_proj_" in key:
+            for name, part in zip(names, packed.chunk(3), strict=True):
+                result[key.replace("in_proj_", f"{name}.")] = part
+    return result
 
 
 def is_under(key: str, parts: tuple[str, ...]) -> bool:
-    """Whether the tensor is one of these parts, or lies within one. A part may end in a dot."""
-    return f"{key}.".startswith(tuple(f"{part.removesuffix('.')}." for part in parts))
+    """Whether a tensor's name is one of these, or is in a module that is. A dot may end a part."""
+    prefixes = tuple(part.removesuffix(".") + "." for part in parts)
+    return f"{key}.".startswith(prefixes)
 
 
 def load_exactly(
     module: nn.Module, state: State, source: str, name: str, leave: tuple[str, ...] = ()
 ) -> None:
-    """Load a state that has just the module's tensors, in their shapes. The parts in `leave` are let be."""
+    """Load tensors into a module. Any that is missing, unknown or of another shape is an error.
+
+    Args:
+        module: the module to fill.
+        state: its tensors.
+        source: where they came from, for messages.
+        name: what to call the module in messages.
+        leave: the names of tensors or submodules that are neither checked nor loaded.
+    """
     wanted = {key: value for key, value in module.state_dict().items() if not is_under(key, leave)}
     state = {key: value for key, value in state.items() if not is_under(key, leave)}
+    if faults := _misfits(state, wanted):
+        message = f"{source} does not fit {name}: {'; '.join(faults[:MAX_FAULTS_SHOWN])}"
+        if len(faults) > MAX_FAULTS_SHOWN:
+            message += f", and {len(faults) - MAX_FAULTS_SHOWN} more"
+        raise PsgError(message)
+    module.load_state_dict(state, strict=False)
+
+    counts = Counter(key.split(".")[0] for key in state)
+    parts = ", ".join(f"{part} {count}" for part, count in counts.items())
+    logger.info(f"{name} took tensors from {source}: {parts}")
+
+
+def _misfits(state: State, wanted: State) -> list[str]:
     faults = [f"it lacks {key}" for key in wanted if key not in state]
     faults += [f"the model has no {key}" for key in state if key not in wanted]
-    faults += [
-        f"{key} is {tuple(state[key].shape)}, not {tuple(value.shape)}"
-        for key, value in wanted.items()
-        if key in state and state[key].shape != value.shape
-    ]
-    if faults:
-        more = f", and {len(faults) - 3} more" if len(faults) > 3 else ""
-        raise PsgError(f"{source} does not fit {name}: {'; '.join(faults[:3])}{more}")
-    module.load_state_dict(state, strict=False)
-    parts = Counter(key.split(".")[0] for key in state)
-    logger.info(
-        f"{name} took tensors from {source}: {', '.join(f'{part} {n}' for part, n in parts.items())}"
-    )
+    for key, value in wanted.items():
+        if key in state and state[key].shape != value.shape:
+            faults.append(f"{key} is {tuple(state[key].shape)}, not {tuple(value.shape)}")
+    return faults
