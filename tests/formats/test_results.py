@@ -16,7 +16,7 @@ import tifffile
 from psg_blip import PsgError, SceneGraph
 from psg_blip.data.records import load_split, true_graph
 from psg_blip.evaluation import Scorer
-from psg_blip.formats.export import export
+from psg_blip.formats.export import ExportOptions, export
 from psg_blip.formats.results import read_results
 from psg_blip.utils.boxes import box_ious
 
@@ -45,7 +45,7 @@ def test_an_export_gives_our_scores(
     lines = predictions.read_text().splitlines()
     predictions.write_text("\n".join(lines[:6]))
     split = load_split(*coco200, "test", first_images=8)
-    export(predictions, name, tmp_path / "out", coco200[0], only_with_relations)
+    export(predictions, name, tmp_path / "out", coco200[0], ExportOptions(only_with_relations))
     results = read_results(tmp_path / "out", split)
     assert results.protocols == (kept[0],)
     assert results.has_panoptic == ("panoptic" in kept)
