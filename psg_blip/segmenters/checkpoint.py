@@ -9,6 +9,7 @@ from psg_blip.checkpoint.loaded import LoadedCheckpoint
 from psg_blip.config.nodes import assign
 from psg_blip.data.mapper import InferenceMapper
 from psg_blip.data.records import Record
+from psg_blip.layers.inference import optimise_for_inference
 from psg_blip.modeling.mask2former.convert import official_settings
 from psg_blip.structures import SceneGraph
 from psg_blip.utils.errors import PsgError
@@ -37,6 +38,7 @@ class CheckpointSegmenter(PhotoSegmenter):
             raise PsgError(f"{source} holds a {checkpoint.name}, which finds no masks")
         self.mapper = InferenceMapper(checkpoint.cfg)
         self.amp = amp and checkpoint.cfg.TEST.AMP
+        optimise_for_inference(self.model, self.amp)
 
     def prepare(self, photo: np.ndarray) -> Record:
         """The model's input for an (H, W, 3) uint8 RGB photo."""

@@ -3,14 +3,16 @@ import json
 import cv2
 import numpy as np
 import pytest
+import torch
+from detectron2.modeling import META_ARCH_REGISTRY
 
 from psg_blip import PsgError
 from psg_blip.data.photos import read_photo
 from psg_blip.data.records import true_graph
-from psg_blip.sgt import Outpainter
+from psg_blip.sgt import Completer, Outpainter, SGTExpansion, SGTImage, SGTLayout
 from psg_blip.sgt.data.expanded_file import load_expanded, save_expanded
 from psg_blip.structures import Suggestions
-from tests.helpers import psg_blip
+from tests.helpers import psg_blip, stored
 
 
 @pytest.fixture(scope="module")
@@ -138,3 +140,20 @@ def test_mistakes_are_named(weights, expanded):
             outpainter.margins(photo, **shares)
     with pytest.raises(PsgError, match=r"but the photo's \(9, 9\)"):
         outpainter.lay_out(photo, expanded[0], outpainter.margins(photo, 1))
+
+
+def test_subclasses_serve_as_the_stages(demo, weights, tmp_path, monkeypatch):
+    renamed = []
+    for path, stage in zip(weights, (SGTExpansion, SGTImage, SGTLayout), strict=False):
+        subclass = type(f"My{stage.__name__}", (stage,), {})
+        monkeypatch.setitem(META_ARCH_REGISTRY._obj_map, subclass.__name__, subclass)
+        content = stored(path)
+        content["config"] = content["config"].replace(stage.__name__, subclass.__name__)
+        renamed.append(tmp_path / f"{subclass.__name__}.pth")
+        torch.save(content, renamed[-1])
+
+    assert type(Completer(renamed[0]).model).__name__ == "MySGTExpansion"
+    given = "--weights", *renamed, weights[3], "--output", tmp_path / "out"
+    psg_blip("outpaint", demo / "photo.png", *given)
+    expected = read_photo(demo / "result1/4_outpainted.png")
+    assert np.array_equal(read_photo(tmp_path / "out/4_outpainted.png"), expected)

@@ -5,8 +5,11 @@ B: images   C: channels
 
 from collections import OrderedDict
 from collections.abc import Collection
+from functools import partial
 from typing import Any
 
+import torch
+import torch.nn.functional as F
 from detectron2.config import CfgNode
 from detectron2.layers import ShapeSpec
 from detectron2.modeling import BACKBONE_REGISTRY, Backbone
@@ -51,6 +54,8 @@ class SwinBackbone(Backbone):
 
         for block in self._blocks():
             _drop_both_branches(block)
+            if block.shift_size > 0:
+                _precompute_shift_masks(block)
         self._freeze(cfg.MODEL.BACKBONE.FREEZE_AT)
 
         self._out_features = list(STRIDES)
@@ -112,3 +117,25 @@ def _drop_both_branches(block: Any) -> None:
         drop_path=StochasticDepth(rate, mode="row"),
     )
     block.mlp = nn.Sequential(layers)
+
+
+def _precompute_shift_masks(block: Any) -> None:
+    """Let a shifted block make its attention mask in one kernel launch, and not in twenty.
+
+    A window's mask depends only on whether it is in the last row and in the last column. So the
+    masks of a grid of 2 × 2 windows serve every size.
+    """
+    side = 2 * block.window_size
+    masks = block.get_attn_mask(side, side, torch.float32, device=None)
+    block.shift_masks = nn.Buffer(masks.view(1, 2, 2, -1), persistent=False)
+    block.get_attn_mask = partial(_repeat_shift_masks, block)
+
+
+def _repeat_shift_masks(
+    block: Any, height: int, width: int, dtype: torch.dtype, device: torch.device
+) -> Tensor:
+    """(windows, window², window²), for a level that is padded to whole windows."""
+    window = block.window_size
+    padding = (0, 0, width // window - 2, 0, height // window - 2, 0)
+    masks = F.pad(block.shift_masks.to(dtype), padding, mode="replicate")
+    return masks.view(-1, window**2, window**2)

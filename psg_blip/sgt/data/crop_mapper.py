@@ -4,10 +4,10 @@ import cv2
 import numpy as np
 from detectron2.config import CfgNode
 
+from psg_blip.data.augmentation import flips, handed_predicates
 from psg_blip.data.box_mapper import record_boxes
 from psg_blip.data.catalog import model_vocabulary
 from psg_blip.data.images import resize_photo
-from psg_blip.data.mapper import flips, handed_predicates
 from psg_blip.data.records import Record, Split, record_id_map, record_photo, true_graph
 from psg_blip.structures.masks import IdMap
 from psg_blip.utils.errors import PsgError

@@ -39,3 +39,20 @@ def test_freezing_reaches_just_the_levels_up_to_the_one_named(freeze_at):
         stage > freeze_at for stage in (2, 3, 4, 5)
     ]
     assert features["res2"].is_contiguous(memory_format=torch.channels_last)
+
+
+@pytest.mark.parametrize("size", [(7, 7), (7, 21), (14, 7), (28, 35)])
+def test_the_repeated_shift_masks_are_transformers_own(size):
+    block = build_psg_backbone(config(*SWIN)).stages[0].blocks[1]
+    expected = type(block).get_attn_mask(block, *size, torch.float32, "cpu")
+    assert torch.equal(block.get_attn_mask(*size, torch.float32, "cpu"), expected)
+
+
+def test_it_runs_and_trains_in_bf16():
+    backbone = build_psg_backbone(config(*SWIN, "MODEL.GRADIENT_CHECKPOINTING", True)).eval()
+    images = torch.randn(2, 3, 32, 64)
+    with torch.autocast("cpu", torch.bfloat16):
+        features = backbone(images)
+    sum(level.sum() for level in features.values()).backward()
+    torch.testing.assert_close(features["res5"].float(), backbone(images)["res5"], atol=0.1, rtol=0)
+    assert all(parameter.grad.isfinite().all() for parameter in backbone.parameters())
