@@ -5,6 +5,7 @@ To add a format, write a module that ends with a `LabelFormat`, and list that in
 classes, resolves overlaps, makes masks from boxes, and reports what it leaves out.
 """
 
+import re
 import unicodedata
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -21,9 +22,15 @@ Box = tuple[float, float, float, float]  # XYXY, in pixels
 Relation = tuple[int, int, str]  # the subject's index, the object's index, and the predicate
 
 
+def clean_name(name: str) -> str:
+    """A name on one line, with single spaces and no control characters."""
+    one_line = re.sub(r"[\s\x00-\x1f\x7f-\x9f]+", " ", name).strip()
+    return unicodedata.normalize("NFC", one_line)
+
+
 def name_key(name: str) -> str:
-    """A name in lower case and with single spaces. Two names with one key are the same name."""
-    return unicodedata.normalize("NFC", " ".join(name.split())).lower()
+    """Two names with one key are the same name."""
+    return clean_name(name).lower()
 
 
 class LabelledObject(msgspec.Struct, gc=False):

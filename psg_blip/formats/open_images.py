@@ -4,6 +4,7 @@ Each row has two boxes, as shares of the photo's sides, and their classes' ids. 
 the classes' names. A row whose predicate is "is" gives an attribute, and not a relation.
 """
 
+import re
 import sys
 from collections.abc import Iterator
 from pathlib import Path
@@ -91,28 +92,30 @@ def read_open_images_labels(file: LabelFile) -> Labels:
 
 def _read_rows(table: Path, classes: Path) -> Iterator[_Row | None]:
     """Each relation, or None for an attribute."""
-    names = {row.cells[0]: row.cell(1) for row in csv_rows(classes, min_columns=2)}
+    names = {row.cells[0]: row.cell(1) for row in csv_rows(classes, min_columns=2) if row.cell(1)}
     rows = csv_rows(table, len(COLUMNS), MAX_BYTES)
-    headings = next((row for row in rows if "imageid" in map(str.lower, row.cells)), None)
-    columns = _columns(headings.cells if headings else [], table)
+    headings = next((row for row in rows if row.columns_named("labelname1")), TableRow(1, []))
+    columns = _columns(headings, table)
     for row in with_progress(rows, f"reading {table.name}"):
-        if headings and row.cells == headings.cells:
+        if row.cells == headings.cells:
             continue
         try:
             yield _relation(row, columns, names)
         except KeyError as error:
-            raise PsgError(f"{table}, line {row.line}: {classes} has no class {error}") from None
+            raise PsgError(f"{table}, line {row.line}: {classes} does not name {error}") from None
         except ValueError as error:
             raise PsgError(f"{table}, line {row.line}: {error}") from None
 
 
-def _columns(headings: list[str], table: Path) -> dict[str, int]:
+def _columns(headings: TableRow, table: Path) -> dict[str, int]:
     """Where each of COLUMNS is."""
-    column_of = {heading.lower(): column for column, heading in enumerate(headings)}
+    columns = {}
     for name in COLUMNS:
-        if name.lower() not in column_of:
-            raise PsgError(f"{table} has no column {name}")
-    return {name: column_of[name.lower()] for name in COLUMNS}
+        found = headings.columns_named(name.lower())
+        if len(found) != 1:
+            raise PsgError(f"{table} must have one column {name}, and has {len(found)}")
+        columns[name] = found[0]
+    return columns
 
 
 def _relation(row: TableRow, columns: dict[str, int], names: dict[str, str]) -> _Row | None:
@@ -120,6 +123,8 @@ def _relation(row: TableRow, columns: dict[str, int], names: dict[str, str]) -> 
     for name, text in cells.items():
         if not text:
             raise ValueError(f"{name} is empty")
+    if "E+" in cells["ImageID"].upper():
+        raise ValueError(f"a spreadsheet has turned the ImageID into a number, {cells['ImageID']}")
     if cells["RelationshipLabel"].lower() == ATTRIBUTE:
         return None
     return _Row(
@@ -147,7 +152,7 @@ def _share(text: str) -> float:
 
 
 def _is_open_images(file: LabelFile) -> bool:
-    return not file.is_json and b"labelname1" in file.head.lower()
+    return not file.is_json and bool(re.search(rb"(?i)label.?name.?1", file.head))
 
 
 OPEN_IMAGES = LabelFormat(

@@ -85,9 +85,10 @@ def _first_row(sheet: Sheet) -> int | None:
 
 def _has_other_headings(sheet: Sheet) -> bool:
     """Whether the sheet seems to list something else, such as the objects."""
-    if any(map(_headed_columns, sheet.rows)):
+    start = _first_row(sheet) or 0
+    if _headed_columns(sheet.rows[start]):
         return False
-    above = sheet.rows[: _first_row(sheet)]
+    above = sheet.rows[:start]
     return not all(_is_title(row, has_headings=False) for row in above)
 
 
@@ -123,17 +124,16 @@ def _relations(sheet: Sheet) -> list[RelationRow]:
 def _is_title(row: TableRow, has_headings: bool) -> bool:
     """Whether a row above the table can be passed over without losing a relation."""
     if not has_headings:
-        return sum(map(bool, row.cells)) <= 2
-    is_full = sum(map(bool, row.cells)) >= len(REQUIRED_COLUMNS)
+        return row.num_filled <= 2
+    is_full = row.num_filled >= len(REQUIRED_COLUMNS)
     return not (is_full and any(map(whole_numbers, row.cells)))
 
 
 def _headed_columns(row: TableRow) -> Columns:
     """The columns that the row's cells name. It is empty unless it names each required one."""
-    words = [re.sub(r"[\W_]", "", cell.casefold()) for cell in row.cells]
     columns = {}
     for name, pattern in HEADINGS.items():
-        found = [column for column, word in enumerate(words) if re.fullmatch(pattern, word)]
+        found = row.columns_named(pattern)
         if found:
             columns[name] = found
         elif name in REQUIRED_COLUMNS:

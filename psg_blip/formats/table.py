@@ -29,6 +29,16 @@ class TableRow(NamedTuple):
         """The text in a column, or "" beyond the row's end."""
         return self.cells[column] if column < len(self.cells) else ""
 
+    def columns_named(self, pattern: str) -> list[int]:
+        """The columns whose text, in lower case and without spaces or punctuation, fits this."""
+        words = (re.sub(r"[\W_]", "", cell.casefold()) for cell in self.cells)
+        return [column for column, word in enumerate(words) if re.fullmatch(pattern, word)]
+
+    @property
+    def num_filled(self) -> int:
+        """How many of its cells are not empty."""
+        return sum(map(bool, self.cells))
+
 
 class Sheet(NamedTuple):
     """A table's rows. `place` names its file and, in a workbook, the sheet, for messages."""

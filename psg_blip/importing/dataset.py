@@ -52,6 +52,7 @@ def import_dataset(paths: Sequence[Path], options: ImportOptions) -> Imported:
         locate_files(drafts, options, notices)
         mark_test_labels(drafts, options)
         add_table_relations(drafts, tables)
+        _require_relations(drafts, paths)
         test_share = share_to_hold_out(drafts, options)
 
         naming = Naming(sources, options)
@@ -88,14 +89,19 @@ def import_dataset(paths: Sequence[Path], options: ImportOptions) -> Imported:
     return Imported(file, notices + report.notices)
 
 
+def _require_relations(drafts: list[Draft], paths: Sequence[Path]) -> None:
+    if not any(draft.labels.relations for draft in drafts):
+        raise PsgError(
+            f"there is no relation in {first_few(paths)}. If the format holds none, give a table "
+            "too, with the columns image, subject, predicate and object"
+        )
+
+
 def _check_labels(
     drafts: list[Draft], vocabulary: Vocabulary, paths: Sequence[Path], notices: list[str]
 ) -> None:
     if not vocabulary.predicates:
-        raise PsgError(
-            f"there is no relation in {first_few(paths)}, or none is left. If the format holds "
-            "none, give a table too, with the columns image, subject, predicate and object"
-        )
+        raise PsgError(f"no relation of {first_few(paths)} is left: {'; '.join(notices)}")
     for draft in drafts:
         draft.require_within_limits()
     if max(len(vocabulary.classes), len(vocabulary.predicates)) > MANY_NAMES:

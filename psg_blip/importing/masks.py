@@ -104,9 +104,11 @@ class _MaskMaker:
                 errors.append(outcome.error)
             if len(errors) == MAX_ERRORS:
                 break
-        if errors:
-            raise PsgError("; ".join(errors))
-        return outcomes
+        if not errors:
+            return outcomes
+        if not any(draft.source.needs_photos for draft in drafts):
+            errors.append("if you remove such a photo, its record keeps its boxes")
+        raise PsgError("; ".join(errors))
 
     def _needs_model(self, draft: Draft) -> bool:
         return not self.options.boxes_only and _lacks_masks(draft)

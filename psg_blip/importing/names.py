@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
 
-from psg_blip.formats.labels import Labels, name_key
+from psg_blip.formats.labels import Labels, clean_name, name_key
 from psg_blip.formats.name_table import read_name_table
 from psg_blip.structures import Vocabulary
 from psg_blip.utils.errors import PsgError, first_few
@@ -31,7 +31,7 @@ class Renamer(dict[str, str]):
         self.spellings: dict[str, str] = {}
 
     def __missing__(self, name: str) -> str:
-        new_name = self.new_names.get(name_key(name), name).strip()
+        new_name = clean_name(self.new_names.get(name_key(name), name))
         key = name_key(new_name)
         spelling = key if self.lower_case else new_name
         self[name] = self.spellings.setdefault(key.casefold(), spelling)
@@ -123,7 +123,7 @@ class Naming:
             )
 
     def vocabulary(self, drafts: list[Draft], notices: list[str]) -> Vocabulary:
-        """Declared classes keep their order. Other classes, and the predicates, are alphabetical."""
+        """Declared classes go by their ids. Other classes and the predicates are alphabetical."""
         undeclared = sorted(_class_counts(drafts).keys() - self.source_ids.keys(), key=name_key)
         names = [*self.source_ids, *undeclared]
         names.sort(key=lambda name: self.source_ids.get(name, math.inf))

@@ -42,6 +42,11 @@ def test_open_images_leaves_out_attributes_and_names_a_bad_line(tmp_path):
     assert graph.names == ["Man", "Horse"] and graph.relations == [(0, 1, "on")]
     assert graph.boxes[0] == (0, 0, 512, 192)
 
-    (tmp_path / "a.csv").write_text(table.replace(",is", ",on"))
-    with pytest.raises(PsgError, match="a.csv, line 3: .*/m/9"):
-        read_open_images(tmp_path / "a.csv", tmp_path / "classes.csv")
+    for old, new, message in [
+        (",is", ",on", "line 3: .*/m/9"),
+        ("\na,", "\n1.2E+15,", "line 2: a spreadsheet has turned"),
+        ("0,0.5,", "0,512,", "line 2: 512 is not a share"),
+    ]:
+        (tmp_path / "a.csv").write_text(table.replace(old, new))
+        with pytest.raises(PsgError, match=f"a.csv, {message}"):
+            read_open_images(tmp_path / "a.csv", tmp_path / "classes.csv")

@@ -59,6 +59,8 @@ def test_tables_of_new_names(tmp_path):
     expected = {"guy": "man", "tree trunk": ""}
     rows = [["Our classes"], ["Old name", "New name"], ["Guy", "man"], [], ["tree  trunk"]]
     assert read_name_table(workbook(tmp_path / "a.xlsx", rows)) == expected
+    swapped = [["to", None, "from"], ["man", None, "guy"], [None, None, "Tree trunk"]]
+    assert read_name_table(workbook(tmp_path / "a.xlsx", swapped, Notes=[["a", "b"]])) == expected
     (tmp_path / "a.csv").write_bytes("\ufeffGuy;man\r\ntree trunk;\r\n".encode())
     assert read_name_table(tmp_path / "a.csv") == expected
     (tmp_path / "a.csv").write_text("guy,man\nGUY,boy\n")
