@@ -113,7 +113,7 @@ def read_listed_masks(
     """
     record = {
         "image_id": str(image_id),
-        "pan_seg_file_name": path,
+        "pan_seg_file_name": str(path),
         "height": size[0],
         "width": size[1],
         "segments_info": [{"id": segment_id} for segment_id in segment_ids],

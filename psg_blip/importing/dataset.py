@@ -65,7 +65,7 @@ def import_dataset(paths: Sequence[Path], options: ImportOptions) -> Imported:
     add_masks(drafts, options, notices)
     drafts = _without_empty(drafts, notices)
 
-    header = {
+    header: dict[str, Any] = {
         "thing_classes": vocabulary.things,
         "stuff_classes": vocabulary.stuff,
         "predicate_classes": vocabulary.predicates,
