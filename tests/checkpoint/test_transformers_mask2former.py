@@ -117,7 +117,8 @@ def test_catq_starts_from_it(theirs, folder):
         MODEL.PIXEL_DECODER.LAYERS 2 MODEL.PIXEL_DECODER.FFN_DIM 24 MODEL.PIXEL_DECODER.HEADS 4
         MODEL.PIXEL_DECODER.POINTS 4 MODEL.PIXEL_DECODER.NORM_GROUPS 32 MODEL.DECODER.HEADS 4
         MODEL.DECODER.LAYERS 4 MODEL.DECODER.FFN_DIM 40 MODEL.DECODER.SLOTS 7
-        MODEL.CATQ.SHIFT_OBJECT_SLOTS False MODEL.WEIGHTS {folder}"""
+        MODEL.CATQ.SHIFT_OBJECT_SLOTS False MODEL.WEIGHTS {folder}
+        MODEL.PIXEL_MEAN [127.5,102.0,76.5] MODEL.PIXEL_STD [51.0,76.5,102.0]"""
     cfg, model = small_model(*options.split())
     Weights(cfg.MODEL.WEIGHTS).initialise(model, cfg)
     queries = theirs.model.transformer_module.queries_features.weight

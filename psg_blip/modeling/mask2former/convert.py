@@ -40,6 +40,18 @@ _HEAD_NAMES = [
     (r"mask_embed\.layers\.2", "mask_head.out"),
     (r"mask_embed", "mask_head"),
 ]
+_SWIN_MODEL_KEYS = (
+    "MODEL.BACKBONE.NAME",
+    "MODEL.SWIN.EMBED_DIM",
+    "MODEL.SWIN.DEPTHS",
+    "MODEL.SWIN.NUM_HEADS",
+    "MODEL.SWIN.WINDOW_SIZE",
+    "MODEL.PIXEL_DECODER.HEADS",
+    "MODEL.DECODER.HEADS",
+    "MODEL.DECODER.SLOTS",
+    "MODEL.PIXEL_MEAN",
+    "MODEL.PIXEL_STD",
+)
 _RESNET_DEPTH_BY_RES4_BLOCKS = {6: 50, 23: 101, 36: 152}
 
 
@@ -104,6 +116,22 @@ def official_settings(official: State, source: str) -> dict[str, Any]:
     }
 
 
+def require_same_swin_model(stored_cfg: CfgNode | None, cfg: CfgNode, source: str) -> None:
+    """Refuse to start from a Swin Mask2Former under the config of another architecture.
+
+    A wrong number of heads or a wrong normalisation would otherwise load without an error.
+
+    Args:
+        stored_cfg: the config of the checkpoint, such as one that was read from transformers.
+        cfg: the config of the model to train.
+        source: the name of the checkpoint, for the error message.
+    """
+    if stored_cfg is None or stored_cfg.MODEL.BACKBONE.NAME != "SwinBackbone":
+        return
+    stored = flatten(stored_cfg)
+    _require_settings({key: stored[key] for key in _SWIN_MODEL_KEYS}, cfg, source)
+
+
 def _count_blocks(state: State, prefix: str) -> int:
     """The length of the list of modules whose tensors are named <prefix>.<index>.*"""
     matches = [re.match(rf"{re.escape(prefix)}\.(\d+)\.", key) for key in state]
@@ -146,6 +174,6 @@ def _require_settings(settings: dict[str, Any], cfg: CfgNode, source: str) -> No
             differences.append(f"{key} {str(needed).replace(' ', '')}")
     if differences:
         raise PsgError(
-            f"{source} needs {' '.join(differences)}. Each official file has its own configs, "
+            f"{source} needs {' '.join(differences)}. Each official model has its own configs, "
             "such as mask2former_swin_tiny.yaml and catq_plus_swin_tiny.yaml"
         )
