@@ -6,7 +6,14 @@ from typing import Any
 from torch.utils._python_dispatch import TorchDispatchMode
 
 # These only allocate, or describe memory in another way.
-NO_LAUNCH = {"empty", "empty_like", "empty_strided", "new_empty", "_unsafe_view", "detach"}
+NO_LAUNCH = {
+    "empty",
+    "empty_like",
+    "empty_strided",
+    "new_empty",
+    "new_empty_strided",
+    "_unsafe_view",
+}
 
 
 class OperationCounter(TorchDispatchMode):

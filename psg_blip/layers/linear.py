@@ -8,11 +8,6 @@ from .casting import CastableLayer
 MANY_PRODUCTS = 2**26  # multiplications; for fewer, a convolution's set-up costs more than it gains
 
 
-def is_large_on_cpu(x: Tensor, outputs: int) -> bool:
-    """Whether `linear` takes its route for a CPU, given this input and this many outputs."""
-    return x.is_cpu and x.numel() * outputs >= MANY_PRODUCTS
-
-
 def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None, relu: bool = False) -> Tensor:
     """`F.linear`, and a ReLU if asked.
 
@@ -29,7 +24,7 @@ def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None, relu: bool = F
         (…, outputs).
     """
     rows = x.reshape(-1, x.shape[-1])
-    as_convolution = is_large_on_cpu(x, len(weight))
+    as_convolution = x.is_cpu and x.numel() * len(weight) >= MANY_PRODUCTS
     if as_convolution:
         image = rows.view(1, 1, *rows.shape).permute(0, 3, 1, 2)
         y = F.conv2d(image, weight[:, :, None, None], bias)

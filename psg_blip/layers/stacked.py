@@ -14,7 +14,7 @@ from torch import Tensor, nn
 
 from .attention import attention
 from .casting import CastableLayer
-from .linear import is_large_on_cpu, linear
+from .linear import linear
 
 
 class Linear(CastableLayer):
@@ -29,10 +29,24 @@ class Linear(CastableLayer):
     def forward(self, x: Tensor) -> Tensor:
         weight, bias = self.weights()
         assert bias is not None
-        if is_large_on_cpu(x, weight.shape[1] // len(weight)):
-            return torch.stack([linear(*each) for each in zip(x, weight, bias, strict=True)])
         y = torch.baddbmm(bias[:, None], x.flatten(1, -2), weight.mT)
         return y.unflatten(1, x.shape[1:-1])
+
+    def on_shared_input(self, x: Tensor, shifts: Tensor | None = None) -> Tensor:
+        """`self(x + shifts[:, None, None])`, in one product, and without a copy of x for each set.
+
+        Args:
+            x: (B, N, inputs).
+            shifts: (T, inputs), or None for zeros.
+
+        Returns:
+            (T, B, N, outputs).
+        """
+        weight, bias = self.weights()
+        assert bias is not None
+        shifted_bias = bias if shifts is None else self(shifts[:, None])
+        y = linear(x, weight.flatten(0, 1), shifted_bias.flatten())
+        return y.unflatten(-1, bias.shape).movedim(2, 0)
 
 
 class LayerNorm(nn.Module):
@@ -109,3 +123,16 @@ class Attention(nn.Module):
         return x.reshape(-1, x.shape[2], self.num_heads, x.shape[3] // self.num_heads).transpose(
             1, 2
         )
+
+
+class CrossAttention(Attention):
+    """T attention layers that read the same tokens, each with a vector of its own added to them."""
+
+    def forward(  # type: ignore[override]
+        self, queries: Tensor, keys: Tensor, values: Tensor, shifts: Tensor, attn_mask: Tensor
+    ) -> Tensor:
+        """As `Attention`, with (B, N, D) keys and values, and the (T, D) vectors as `shifts`."""
+        # A shift of all the keys adds a constant to a query's scores, which softmax ignores.
+        keys = self.key.on_shared_input(keys)
+        values = self.value.on_shared_input(values, shifts)
+        return self.out(self.attend(self.query(queries), keys, values, attn_mask))

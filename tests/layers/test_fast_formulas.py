@@ -91,9 +91,16 @@ def test_linear(relu, many, monkeypatch):
     same(linear(*inputs, relu), F.linear(*inputs).relu() if relu else F.linear(*inputs), inputs)
 
 
-@pytest.mark.parametrize("many", [0, 10**9])
-def test_stacked_linear_layers(many, monkeypatch):
-    monkeypatch.setattr("psg_blip.layers.linear.MANY_PRODUCTS", many)
+def test_cross_attention_on_shared_tokens():
+    layer = stir(stacked.CrossAttention(3, 8, 2))
+    queries, keys, values, shifts = inputs = leaves((3, 2, 5, 8), (2, 7, 8), (2, 7, 8), (3, 8))
+    attn_mask = (torch.rand(3, 2, 5, 7) < 0.5) | (torch.arange(7) == 0)
+    shifted = [x + shifts[:, None, None] for x in (keys, values)]
+    plain = stacked.Attention.forward(layer, queries, *shifted, attn_mask)
+    same(layer(*inputs, attn_mask), plain, (*inputs, *layer.parameters()))
+
+
+def test_stacked_linear_layers():
     layer = stir(stacked.Linear(3, 8, 6))
     [x] = leaves((3, 2, 7, 8))
     plain = torch.einsum("tbni,toi->tbno", x, layer.weight) + layer.bias[:, None, None]
@@ -146,7 +153,10 @@ def test_weights_cast_together_give_autocasts_losses_and_gradients(split, gpu_ro
     monkeypatch.setattr(model, "_castable_parts", [])
     many_casts, *one_by_one = step()
     assert few_casts < 0.8 * many_casts
-    torch.testing.assert_close(together, one_by_one, rtol=0, atol=0)
+    assert together[0] == one_by_one[0]
+    for ours, theirs in zip(together[1], one_by_one[1], strict=True):
+        # The gradients of a weight that is used twice are now added in bf16.
+        assert (ours - theirs).norm() <= 0.005 * theirs.norm()
 
 
 @pytest.mark.parametrize("amp", [False, True])

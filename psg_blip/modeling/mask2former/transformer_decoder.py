@@ -24,8 +24,9 @@ from .predictions import Predictions
 class Memory(NamedTuple):
     """One level of the pixel decoder, as the cross-attention reads it."""
 
-    keys: Tensor  # (T, B, N, D), with the positions added
-    values: Tensor  # (T, B, N, D)
+    keys: Tensor  # (B, N, D), with the positions added
+    values: Tensor  # (B, N, D)
+    level_embed: Tensor  # (T, D), which each decoder adds to both
     mask_features: Tensor  # (B, D, N), resized to this level
 
 
@@ -34,7 +35,7 @@ class DecoderLayer(nn.Module):
 
     def __init__(self, num_decoders: int, dim: int, num_heads: int, ffn_dim: int) -> None:
         super().__init__()
-        self.cross_attention = stacked.Attention(num_decoders, dim, num_heads)
+        self.cross_attention = stacked.CrossAttention(num_decoders, dim, num_heads)
         self.self_attention = stacked.Attention(num_decoders, dim, num_heads)
         self.ffn = stacked.MLP(num_decoders, dim, ffn_dim, dim)
         self.cross_norm = stacked.LayerNorm(num_decoders, dim)
@@ -53,7 +54,8 @@ class DecoderLayer(nn.Module):
         Returns:
             (T, B, Q, D).
         """
-        attended = self.cross_attention(x + positions, memory.keys, memory.values, attn_mask)
+        keys, values, level_embed, _ = memory
+        attended = self.cross_attention(x + positions, keys, values, level_embed, attn_mask)
         x = self.cross_norm(x + attended)
         with_positions = to_autocast_dtype(x + positions)
         x = self.self_norm(x + self.self_attention(with_positions, with_positions, x))
@@ -178,8 +180,8 @@ class MaskedDecoder(nn.Module):
 
     def _memory(self, level: Tensor, embedding: Tensor, mask_features: Tensor) -> Memory:
         _, dim, height, width = level.shape
-        values = to_tokens(level).contiguous() + embedding[:, None, None]
+        values = to_tokens(level)
         keys = values + sine_positions(height, width, dim, level.device)
         # Resizing commutes with the mask product, so no layer needs a mask at its full size.
         resized = F.interpolate(mask_features.detach(), (height, width), mode="bilinear")
-        return Memory(*map(to_autocast_dtype, (keys, values, resized.flatten(2))))
+        return Memory(*map(to_autocast_dtype, (keys, values, embedding, resized.flatten(2))))
