@@ -38,7 +38,7 @@ changes a default, its value is given too. The last column says when the key app
 | Stage | Meaning |
 |---|---|
 | run | It says what a run reads, or where and how it computes. A checkpoint never sets it. |
-| model | It describes the architecture. When a checkpoint is scored or run, the checkpoint sets it. |
+| model | It describes the architecture. A checkpoint sets it, when that checkpoint is scored. |
 | training | It is read only in training, so `--eval-only` refuses a change to it. |
 | inference | A checkpoint sets it, and you may change it when you score that checkpoint. |
 

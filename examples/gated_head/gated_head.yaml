@@ -1,4 +1,4 @@
-# The demo's small CATQ+ with the new head. For OpenPSG, make the base psg_blip://catq_plus_R50.yaml.
+# The demo's small CATQ+ with the new head. For OpenPSG, build on psg_blip://catq_plus_R50.yaml.
 _BASE_: psg_blip://demo.yaml
 MODEL:
   RELATION_HEAD:

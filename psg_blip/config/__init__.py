@@ -27,7 +27,7 @@ from .keys import (
     is_set,
     only_if,
 )
-from .models import check_model_names, is_foreign_model, model_class, model_kinds
+from .models import check_model_names, is_foreign_model, model_class
 from .paths import BLIP2_URL, CONFIGS, MASK2FORMER_URL, SHIPPED_WEIGHTS
 from .ranges import ANY_VALUE, NON_NEGATIVE, POSITIVE, UNDER_ONE, UP_TO_ONE, Range, choices
 
@@ -59,7 +59,6 @@ __all__ = [
     "is_foreign_model",
     "is_set",
     "model_class",
-    "model_kinds",
     "only_if",
     "register_config",
     "set_vocabulary",

@@ -93,12 +93,6 @@ def user_class_names(cfg: CfgNode) -> list[str]:
     return names
 
 
-def model_kinds(cfg: CfgNode) -> set[str]:
-    """The names of the model's class and of its bases, so that a subclass counts as its parent."""
-    model = registered_models().get(cfg.MODEL.META_ARCHITECTURE)
-    return {base.__name__ for base in model.__mro__} if model else set()
-
-
 def is_foreign_model(cfg: CfgNode) -> bool:
     """Whether the model's class is a user's own."""
     model = registered_models().get(cfg.MODEL.META_ARCHITECTURE)

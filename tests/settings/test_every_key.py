@@ -21,7 +21,7 @@ from psg_blip.engine.trainer import Trainer
 from psg_blip.modeling.base.task import task_of
 from psg_blip.settings.effects import Stage, stage_of
 from psg_blip.settings.resuming import forbidden_changes, on_resume
-from tests.helpers import stir
+from tests.helpers import config, stir
 
 TINY = """MODEL.DIM 16 MODEL.PIXEL_DECODER.NORM_GROUPS 2 MODEL.SMALL_BACKBONE.WIDTHS [8,8,8,8]
 MODEL.PIXEL_DECODER.FFN_DIM 8
@@ -29,7 +29,8 @@ MODEL.DECODER.FFN_DIM 8 MODEL.DECODER.LAYERS 1 MODEL.LOSS.POINTS 32 MODEL.LOSS.O
 MODEL.LOSS.UNCERTAIN_SHARE 0.5 MODEL.INFERENCE.OVERLAP_THRESHOLD 0.01"""
 CROPPED = """INPUT.CROP.ENABLED True INPUT.CROP.SHORT_SIDES [80] INPUT.CROP.SIDE_RANGE [40,70]
 INPUT.MIN_SIZE_TRAIN [32,40] INPUT.MAX_SIZE_TRAIN 36 INPUT.MAX_SIZE_TEST 64"""
-STEPWISE = """SOLVER.LR_SCHEDULER_NAME WarmupMultiStepLR SOLVER.DECAY_EPOCHS [9] SOLVER.WARMUP_ITERS 4
+STEPWISE = """SOLVER.LR_SCHEDULER_NAME WarmupMultiStepLR SOLVER.DECAY_EPOCHS [9]
+SOLVER.WARMUP_ITERS 4
 DATALOADER.SAMPLER_TRAIN RepeatFactorTrainingSampler DATALOADER.REPEAT_THRESHOLD 1"""
 ONE_HOT = "MODEL.LABELS.VECTORS one-hot MODEL.LABELS.WIDTH 16"
 MODELS = {
@@ -101,6 +102,11 @@ def plan_of(words, *flags):
     return make_plan(args)
 
 
+def read_keys(cfg):
+    """The keys that some model reads. One run changes all the others at once."""
+    return {key: value for key, value in flatten(cfg).items() if stage_of(key)}
+
+
 def fingerprint(cfg, split):
     """A hash of the weights after three steps, and of the graph or the scores that they give."""
     set_vocabulary(cfg, split.vocabulary)
@@ -130,12 +136,13 @@ def test_in_training_each_key_has_an_effect_or_is_refused_by_name(name, split, t
     words = [*MODELS[name].split(), "SOLVER.IMS_PER_BATCH", 2, "SOLVER.MAX_ITER", 4]
     words += ["MODEL.DEVICE", "cpu", "OUTPUT_DIR", tmp_path]
     cfg = plan_of(words).cfg
-    values, unchanged = flatten(cfg), fingerprint(cfg, split)
+    values = read_keys(cfg)
+    unchanged = fingerprint(cfg, split)
     assert unchanged == fingerprint(plan_of(words).cfg, split)
 
     ignored = []
     for key, value in values.items():
-        if stage_of(key) and NOT_IN_A_STEP.match(key):
+        if NOT_IN_A_STEP.match(key):
             continue
         other = other_value(key, value)
         try:
@@ -145,8 +152,20 @@ def test_in_training_each_key_has_an_effect_or_is_refused_by_name(name, split, t
         except PsgError as error:
             # Switching a part off may leave another of these settings with no effect.
             assert key.rpartition(".")[2] in str(error) or "has no effect" in str(error), key
-            assert stage_of(key) or key in str(error)
     assert not ignored, " ".join(ignored)
+
+
+@pytest.mark.parametrize("flags", [[], ["--eval-only"], ["--resume"]])
+def test_each_key_that_no_model_reads_is_refused_by_name(trained, flags):
+    words = ["demo.yaml", "MODEL.DEVICE", "cpu", "OUTPUT_DIR", trained]
+    unread = {key: value for key, value in flatten(config()).items() if not stage_of(key)}
+    assert len(unread) > 100
+    for key, value in unread.items():
+        words += [key, other_value(key, value)]
+    with pytest.raises(PsgError) as refusal:
+        plan_of(words, *flags)
+    named = re.findall(r"(\S+) in the command line has no effect", str(refusal.value))
+    assert set(named) == unread.keys()
 
 
 @pytest.fixture
@@ -155,13 +174,15 @@ def read_once(monkeypatch):
     read_file = cache(output.read_file)
     for module in (output, weights):
         monkeypatch.setattr(module, "read_file", read_file)
-    monkeypatch.setattr(arguments, "Weights", cache(weights.Weights))
+    weights_of = cache(weights.Weights)
+    for module in (arguments, output):
+        monkeypatch.setattr(module, "Weights", lambda source, content=None: weights_of(source))
 
 
 @pytest.mark.usefixtures("read_once")
 def test_with_eval_only_each_key_reaches_the_model_or_is_refused_by_name(trained):
     words = ["demo.yaml", "MODEL.DEVICE", "cpu", "OUTPUT_DIR", trained]
-    for key, value in flatten(plan_of(words, "--eval-only").cfg).items():
+    for key, value in read_keys(plan_of(words, "--eval-only").cfg).items():
         if stage_of(key) == Stage.RUN or key == "MODEL.META_ARCHITECTURE":
             continue
         other = {"SOLVER.MAX_ITER": 7, "SOLVER.IMS_PER_BATCH": 7}.get(key, other_value(key, value))
@@ -176,7 +197,7 @@ def test_with_eval_only_each_key_reaches_the_model_or_is_refused_by_name(trained
 @pytest.mark.usefixtures("read_once")
 def test_with_resume_each_key_is_refused_by_name_unless_it_changes_no_weight(trained):
     words = ["demo.yaml", "MODEL.DEVICE", "cpu", "OUTPUT_DIR", trained]
-    for key, value in flatten(plan_of(words, "--resume").cfg).items():
+    for key, value in read_keys(plan_of(words, "--resume").cfg).items():
         may_change = on_resume(key) in (OnResume.FREE, OnResume.LONGER_RUN)
         if may_change or key in ("MODEL.META_ARCHITECTURE", "TEST.BEST_BY"):
             continue
