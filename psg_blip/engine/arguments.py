@@ -12,6 +12,7 @@ from detectron2.utils import comm
 from psg_blip.checkpoint import Weights
 from psg_blip.config import CONFIGS, check_model_names, model_class
 from psg_blip.config.layers import Layer, load_layers
+from psg_blip.config.models import names_model
 from psg_blip.config.nodes import Values, flatten
 from psg_blip.data.sampler import sampler_class
 from psg_blip.modeling.base.task import task_of
@@ -226,7 +227,9 @@ def _run_to_score(
     """
     source = cfg.MODEL.WEIGHTS
     is_official = source in OFFICIAL_URLS.values()
-    is_whole_model = model_class(cfg).is_segmenter_only() if is_official else bool(source)
+    is_whole_model = bool(source)
+    if is_official:  # the config may name no model, as the checkpoint will
+        is_whole_model = names_model(cfg) and model_class(cfg).is_segmenter_only()
     if not resume and (is_named or (is_whole_model and not folder)):
         return None
 

@@ -15,7 +15,6 @@ from torch import nn
 from psg_blip.checkpoint import Weights
 from psg_blip.data.catalog import load_dataset
 from psg_blip.data.records import Record
-from psg_blip.modeling.base.model import BaseModel
 from psg_blip.modeling.base.task import task_of
 from psg_blip.utils.precision import mixed_precision
 
@@ -37,23 +36,21 @@ class PsgDefaultTrainer(DefaultTrainer):
         cfg.defrost()
         if cfg.MODEL.DEVICE == "auto":
             cfg.MODEL.DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
-        self.records = [r for name in cfg.DATASETS.TRAIN for r in load_dataset(name).records]
-        cfg.SOLVER.MAX_ITER = solver.Schedule(cfg.SOLVER, len(self.records)).steps
+        records = []
+        for name in cfg.DATASETS.TRAIN:
+            records += load_dataset(name).records
+        cfg.SOLVER.MAX_ITER = solver.Schedule(cfg.SOLVER, len(records)).steps
         # detectron2's mixed precision is fp16, and the models are made for bf16.
-        self.uses_bf16 = cfg.SOLVER.AMP.ENABLED
+        uses_amp = cfg.SOLVER.AMP.ENABLED
         cfg.SOLVER.AMP.ENABLED = False
         super().__init__(cfg)
-        del self.records
 
-    def build_model(self, cfg: CfgNode) -> BaseModel:
-        """Build the model, with MODEL.WEIGHTS and with what it learns from the labels."""
-        model = super().build_model(cfg)
+        model = self.checkpointer.model  # without DistributedDataParallel around it
         if cfg.MODEL.WEIGHTS:
             Weights(cfg.MODEL.WEIGHTS).initialise(model, cfg)
-        model.read_labels(self.records)
+        model.read_labels(records)
         model.prepare_training()
-        model.forward = mixed_precision(model.device, self.uses_bf16)(model.forward)
-        return model
+        model.forward = mixed_precision(model.device, uses_amp)(model.forward)
 
     def resume_or_load(self, resume: bool = True) -> None:
         """Go on from the last checkpoint, if there is one. MODEL.WEIGHTS is loaded already."""

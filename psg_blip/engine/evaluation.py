@@ -28,9 +28,9 @@ from .datasets import RunData
 
 logger = logging.getLogger(__name__)
 
-# Photos of one size are sought within a window of so many batches. Its outputs wait in memory,
+# Photos of one size are sought within a window of so many photos. Its outputs wait in memory,
 # each with an id map of its photo's size, so the window's pixels have a limit too.
-WINDOW_BATCHES = 16
+WINDOW_SIZE = 128
 MAX_WINDOW_PIXELS = 100_000_000
 
 
@@ -113,7 +113,7 @@ def _feed(
     batches = inference_batches(cfg, split.records, task_of(cfg).inference_mapper(cfg, split))
     batch_size = images_per_forward(cfg.TEST.IMS_PER_FORWARD, cfg.MODEL.DEVICE)
     progress = tqdm(batches, name, disable=None if comm.is_main_process() else True)
-    window_size = WINDOW_BATCHES * batch_size if batch_size > 1 else 1
+    window_size = max(WINDOW_SIZE, batch_size) if batch_size > 1 else 1
     with inference_context(model), torch.no_grad(), mixed_precision(model.device, cfg.TEST.AMP):
         for window in _windows(chain.from_iterable(progress), window_size):
             if stopping():

@@ -91,7 +91,7 @@ class CheckpointHook(HookBase):
         if not comm.is_main_process():
             return
         trainer = self.trainer
-        state = {"steps": steps_done} | trainer.state_dict() | self.provenance | extra
+        state = {"steps": steps_done} | trainer.training_state() | self.provenance | extra
         save_checkpoint(path, trainer.model, trainer.cfg, state)
         skipped = f"; {trainer.skipped} steps were skipped" if trainer.skipped else ""
         logger.info(f"Saved {path}{skipped}")

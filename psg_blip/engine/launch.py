@@ -15,6 +15,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
+from datetime import timedelta
 from multiprocessing.queues import SimpleQueue
 from pathlib import Path
 from typing import NoReturn
@@ -31,6 +32,7 @@ from psg_blip.utils.user_code import import_user_modules, user_modules
 from .cluster import Cluster
 from .stopping import EXIT_TERMINATED, StopRequest, leave_terminal_to_parent
 
+TIMEOUT = timedelta(minutes=30)  # that a process waits for the others, as in detectron2
 START_METHOD = "spawn"  # CUDA does not survive a fork
 MAX_ERROR_LENGTH = 4000  # a pipe must hold every process's message until the parent reads one
 
@@ -173,6 +175,7 @@ def _join_group(device: str, cluster: Cluster, index: int) -> None:
             init_method=cluster.url,
             world_size=cluster.world_size,
             rank=cluster.first_rank + index,
+            timeout=TIMEOUT,
         )
     except (RuntimeError, ValueError) as error:
         raise PsgError(

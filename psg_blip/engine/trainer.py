@@ -44,7 +44,7 @@ class Trainer(TrainerBase):
         cfg: the run's config.
         model: on its device, with its weights.
         records: the training set.
-        state: what `state_dict` gave, to resume from it.
+        state: what `training_state` gave, with its "steps", to resume from it.
 
     Attributes:
         steps: the steps that are still to do.
@@ -77,7 +77,7 @@ class Trainer(TrainerBase):
         self.steps = range(state.get("steps", 0), self.schedule.steps)
         self.skipped = state.get("skipped", 0)
         self.consecutive_skips = state.get("in_a_row", 0)
-        self._hook_states = state.get("hooks", {})
+        self._saved_hook_states = state.get("hooks", {})
 
         self.batches = iter(training_batches(cfg, records, self.steps, self.build_mapper(cfg)))
 
@@ -107,10 +107,10 @@ class Trainer(TrainerBase):
         """Do the remaining steps. `checkpoint_hook` saves, evaluates and stops the run."""
         if self.steps:
             self.register_hooks(self.build_hooks())
-            self.load_state_dict({"iteration": self.steps.start, "hooks": self._hook_states})
+            self.load_state_dict({"iteration": self.steps.start, "hooks": self._saved_hook_states})
         else:
             logger.info(f"The schedule's {self.schedule.steps} steps are done already")
-        self._hook_states = self._storable_hook_states()  # fails now, and not hours in
+        self._storable_hook_states()  # so that a bad one fails now, and not hours in
         self.register_hooks([checkpoint_hook])
         if self.steps and comm.is_main_process():
             self.register_hooks([hooks.PeriodicWriter(self.build_writers())])
@@ -167,7 +167,7 @@ class Trainer(TrainerBase):
         assert totals is not None
         return dict(zip(losses, totals.unbind(), strict=True))
 
-    def state_dict(self) -> dict[str, Any]:
+    def training_state(self) -> dict[str, Any]:
         """What a checkpoint needs to resume, besides the weights and the number of steps done."""
         return {
             "version": STATE_VERSION,
@@ -179,7 +179,7 @@ class Trainer(TrainerBase):
 
     def _storable_hook_states(self) -> dict[str, Any]:
         """Checkpoints are read without running a pickle, so they must hold plain data only."""
-        states = super().state_dict().get("hooks", {})
+        states = self.state_dict().get("hooks", {})
         for name, state in states.items():
             buffer = io.BytesIO()
             torch.save(state, buffer)

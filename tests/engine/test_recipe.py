@@ -69,29 +69,29 @@ def test_the_forward_pass_and_the_guidance_follow_the_papers_equations(paper, sp
     batch *= 2  # the loss is a mean over images
     seen = {}
     model.fusion.register_forward_hook(lambda _, inputs, output: seen.update(fused=output))
-    model.decoder.register_forward_hook(lambda _, inputs, output: seen.update(layers=output))
+    model.decoder.register_forward_hook(lambda _, inputs, output: seen.update(unfused=output[-1]))
     losses = model(batch)
     predictions, _ = model.predict(model.images(batch))
     assert predictions.class_logits.shape[1] == cfg.MODEL.DECODER.LAYERS + 1  # each is supervised
-    assert not torch.allclose(seen["fused"], seen["layers"][-1])
+    assert not torch.allclose(seen["fused"], seen["unfused"])
 
     subject, object_, relation = model.decoder.norm(seen["fused"])
     blip2, visual = model.blip2, model.visual_decoder
     patches = blip2.patch_features(blip2.preprocess(model.images(batch)))
-    prompt = lifted = visual.lift(relation)
+    prompt = projected = visual.project(relation)
     for layer in visual.layers:  # equation 1
         prompt = layer(prompt, blip2.query(patches))
-    logits = model.predicate_head(torch.cat([subject, object_, relation], -1))
+    logits = torch.nn.Sequential(*model.predicate_head)(torch.cat([subject, object_, relation], -1))
     expected = logits + visual.predicate_head(prompt)
     torch.testing.assert_close(predictions.predicate_logits[:, -1], expected, atol=1e-4, rtol=0)
     classes = model.decoder.class_head(torch.stack([subject, object_]))[..., :-1].transpose(0, 1)
     torch.testing.assert_close(predictions.class_logits[:, -1], classes, atol=1e-4, rtol=0)
 
     # Equations 2 to 6: each relation query is drawn to the likest of BLIP-2's tokens, with λ = 15.
-    text = model.guidance.token_ids(blip2, [". ".join(sentences(batch[0]["graph"]))])
+    text = model.guidance.token_ids([". ".join(sentences(batch[0]["graph"]))])
     tokens = blip2.query(patches[:1], text)[0]
     distances = []
-    for query in lifted[0]:
+    for query in projected[0]:
         nearest = tokens[F.cosine_similarity(query[None], tokens).argmax()]
         distances.append((query - nearest).abs().mean().item())
     assert losses["loss_guidance"].item() == pytest.approx(15 * np.mean(distances), rel=1e-4)
