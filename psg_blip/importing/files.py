@@ -7,6 +7,7 @@ from psg_blip.formats.coco_instances import COCO_INSTANCES
 from psg_blip.formats.coco_panoptic import COCO_PANOPTIC
 from psg_blip.formats.gqa import GQA
 from psg_blip.formats.label_file import LabelFile, has_name
+from psg_blip.formats.label_studio import LABEL_STUDIO
 from psg_blip.formats.labels import LabelFormat, Labels
 from psg_blip.formats.open_images import OPEN_IMAGES
 from psg_blip.formats.relation_table import RelationTable, read_relation_table
@@ -17,6 +18,7 @@ from psg_blip.utils.errors import PsgError
 FORMATS = (
     COCO_PANOPTIC,
     COCO_INSTANCES,
+    LABEL_STUDIO,
     VISUAL_GENOME,
     GQA,
     VRD,
