@@ -24,6 +24,11 @@ def add_arguments(add: AddArgument) -> None:
         help="a checkpoint, a packed folder or a hub name; by default the ready-made model",
     )
     add(
+        "--config-file",
+        metavar="FILE",
+        help="the config of a checkpoint that detectron2's DefaultTrainer saved",
+    )
+    add(
         "--segmenter",
         metavar="SEGMENTER",
         help="for a model that relates masks: default, a folder with the default's models, a "
@@ -59,6 +64,8 @@ def add_arguments(add: AddArgument) -> None:
 
 def run(args: argparse.Namespace) -> None:
     require_unused(args.output)
+    if args.config_file and not args.weights:
+        raise PsgError("--config-file goes with --weights")
     photos = photos_in(args.paths)
     masks = None
     if args.masks:
@@ -68,6 +75,7 @@ def run(args: argparse.Namespace) -> None:
     predictor = Predictor(
         args.weights,
         args.device,
+        config=args.config_file,
         segmenter=args.segmenter,
         top_k=args.top_k,
         threshold=args.threshold,

@@ -8,8 +8,10 @@ import zlib
 import numpy as np
 import PIL.Image
 import pytest
+from detectron2.checkpoint import DetectionCheckpointer
 
 from psg_blip import Predictor, PsgError, SceneGraph, read_graphs
+from psg_blip.checkpoint.loaded import LoadedCheckpoint
 from psg_blip.data.photos import as_photo, read_photo
 from psg_blip.formats.graphs.writer import encode_graph
 from tests.helpers import psg_blip, python
@@ -181,6 +183,24 @@ def test_show_draws_predictions_as_predict_did(trained, scenes, tmp_path):
     psg_blip("show", tmp_path / "a/graphs.jsonl", "--output", tmp_path / "b")
     for name in ("0001_test0.png", "index.html"):
         assert (tmp_path / "a" / name).read_bytes() == (tmp_path / "b" / name).read_bytes()
+
+
+def test_a_file_of_detectron2s_checkpointer_predicts_with_its_config(
+    predictor, trained, scenes, tmp_path
+):
+    loaded = LoadedCheckpoint(trained / "model_final.pth", "cpu")
+    DetectionCheckpointer(loaded.build(), str(tmp_path)).save("stock")
+    photo = scenes / "coco/images/test0.png"
+    command = "predict", photo, "--output", tmp_path / "out", "--no-pictures", "--threshold", 0
+    weights = "--weights", tmp_path / "stock.pth"
+    config = "--config-file", trained / "config.yaml"
+    for options, message in ((weights, "needs its config"), (config, "goes with --weights")):
+        with pytest.raises(SystemExit, match=message):
+            psg_blip(*command, *options)
+
+    psg_blip(*command, *weights, *config, "--top-k", 1000)
+    (entry,) = read_graphs(tmp_path / "out/graphs.jsonl")
+    assert line(entry.graph) == line(predictor(photo))
 
 
 PEAK = """
