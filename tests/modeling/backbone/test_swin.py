@@ -1,8 +1,9 @@
+import numpy as np
 import pytest
 import torch
 
 from psg_blip.modeling.backbone import build_psg_backbone
-from tests.helpers import config
+from tests.helpers import config, labelled_model
 
 SWIN = [
     *("MODEL.BACKBONE.NAME", "SwinBackbone", "MODEL.BACKBONE.FREEZE_AT", 0),
@@ -29,6 +30,18 @@ def test_drop_path_drops_both_branches_apart_and_only_in_training():
     assert unchanged == pytest.approx(0.3 * 0.3, abs=0.02)
     outputs, _ = block.eval()(tokens[:50], (1, 1), always_partition=True)
     torch.testing.assert_close(outputs, outputs[:1].expand_as(outputs))
+
+
+@pytest.mark.parametrize("name", ["CATQ", "Mask2FormerCRF", "CRF", "MLGCN", "SGTLayout"])
+@torch.no_grad()
+def test_drop_path_follows_the_samples_seed_so_that_resuming_is_exact(split, name):
+    cfg, model = labelled_model(split, *SWIN, "MODEL.META_ARCHITECTURE", name)
+    sample = model.task(cfg).training_mapper(cfg)(split.records[0], np.random.default_rng(0))
+    levels = []
+    model.backbone.register_forward_hook(lambda _, __, features: levels.append(features["res5"]))
+    for seed in (1, 1, 2):
+        model([sample | {"seed": seed}])
+    assert torch.equal(levels[0], levels[1]) and not torch.equal(levels[0], levels[2])
 
 
 @pytest.mark.parametrize("freeze_at", [2, 4, 5])
