@@ -25,7 +25,7 @@ def random_graph(rng, pixels, labels=None, edges=40):
 
 
 def random_pair(rng):
-    """A prediction and its truth, on so few pixels that an IoU of just a half, and an empty mask, are common."""
+    """A prediction and its truth, so small that empty masks and an IoU of just 0.5 are common."""
     pixels = rng.integers(6, size=(4, 5))
     truth = replace(random_graph(rng, pixels, edges=15), crowd=rng.random(5) < 0.2)
     pixels = np.where(rng.random(pixels.shape) < 0.25, rng.integers(6, size=pixels.shape), pixels)
@@ -76,10 +76,13 @@ def test_graphs_survive_saving_and_loading(seed, tmp_path):
 
 
 def plain_recalls(images, papers, k):
-    overall, by_predicate = [], defaultdict(list)
+    overall = []
+    by_predicate = defaultdict(list)
     for prediction, truth in images:
         prediction = (papers and prediction.unmerged) or prediction
-        ours, theirs, edges = dense(prediction), dense(truth), prediction.edges.tolist()
+        ours = dense(prediction)
+        theirs = dense(truth)
+        edges = prediction.edges.tolist()
         fits = {
             (a, b)
             for a, b in np.ndindex(len(ours), len(theirs))
@@ -103,9 +106,11 @@ def plain_recalls(images, papers, k):
 
 
 def plain_quality(images):
-    ious, errors = defaultdict(list), defaultdict(int)
+    ious = defaultdict(list)
+    errors = defaultdict(int)
     for prediction, truth in images:
-        theirs, found = dense(truth), set()
+        theirs = dense(truth)
+        found = set()
         void = ~theirs.any(0)
         for mask, label in zip(dense(prediction), prediction.labels, strict=True):
             own = {

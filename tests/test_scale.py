@@ -34,7 +34,8 @@ def seconds(function, *arguments):
 
 def check(root):
     file = decode_json(root / "psg/psg.json", AnnotationFile)
-    assert summary(file) and check_dataset(file, root / "coco").errors == []
+    assert summary(file)
+    assert check_dataset(file, root / "coco").errors == []
 
 
 def test_loading_and_checking_grow_in_proportion(scenes, tmp_path):
@@ -42,10 +43,8 @@ def test_loading_and_checking_grow_in_proportion(scenes, tmp_path):
     for folder in ("psg", "coco"):
         (tmp_path / folder).mkdir()
     for record in content["data"]:  # a pixel for each segment, so that decoding hides nothing
-        ids, name = (
-            [segment["id"] for segment in record["segments_info"]],
-            f"{record['image_id']}.png",
-        )
+        ids = [segment["id"] for segment in record["segments_info"]]
+        name = f"{record['image_id']}.png"
         cv2.imwrite(
             tmp_path / "coco" / name, np.array([[(0, 0, number) for number in ids]], np.uint8)
         )
@@ -57,30 +56,35 @@ def test_loading_and_checking_grow_in_proportion(scenes, tmp_path):
     checking = [seconds(check, root) for root in roots[:2]]  # it opens three files for each record
     print(f"loading {loading}, checking {checking}")
     # A gigabyte of fresh memory slows the larger load. Quadratic growth would give 100.
-    assert loading[1] < 20 * loading[0] and checking[1] < 15 * checking[0]
+    assert loading[1] < 20 * loading[0]
+    assert checking[1] < 15 * checking[0]
 
 
 def test_scoring_grows_in_proportion(scenes, trained, tmp_path):
-    times, growth = [], []
+    times = []
+    growth = []
     for count in (2_000, 20_000):
         root = repeat_dataset(
             scenes, tmp_path / str(count), count, trained / "inference/demo_test/graphs.jsonl"
         )
-        split, before = load_split(root / "psg/psg.json", root / "coco", "test"), resident()
+        split = load_split(root / "psg/psg.json", root / "coco", "test")
+        before = resident()
         times.append(seconds(score_file, root / "graphs.jsonl", split))
         growth.append(resident() - before)
     print(f"scoring {times}, memory added {growth}")
-    assert times[1] < 15 * times[0] and growth[1] < 30e6
+    assert times[1] < 15 * times[0]
+    assert growth[1] < 30e6
 
 
 def test_memory_stays_flat_over_2000_steps(tmp_path):
     write_scenes(tmp_path, 200, 1)
     split = load_split(tmp_path / "psg/psg.json", tmp_path / "coco", "train")
-    options = "SOLVER.MAX_ITER 2000 SOLVER.IMS_PER_BATCH 1 INPUT.MIN_SIZE_TRAIN [48,64,96] DATALOADER.NUM_WORKERS 1"
-    trainer, sizes = (
-        Trainer(*small_model(*options.split(), vocabulary=split.vocabulary), split.records),
-        [],
+    options = (
+        "SOLVER.MAX_ITER 2000 SOLVER.IMS_PER_BATCH 1 DATALOADER.NUM_WORKERS 1 "
+        "INPUT.MIN_SIZE_TRAIN [48,64,96]"
     )
+    trainer = Trainer(*small_model(*options.split(), vocabulary=split.vocabulary), split.records)
+    sizes = []
     with EventStorage() as trainer.storage:
         for trainer.iter in range(2000):
             trainer.run_step()

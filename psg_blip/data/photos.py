@@ -16,7 +16,6 @@ from PIL import ExifTags, ImageCms, ImageOps
 from psg_blip.utils.errors import PsgError
 
 MAX_PIXELS = 120_000_000
-MOST_PIXELS = MAX_PIXELS
 FORMATS = ("JPEG", "PNG", "WEBP", "TIFF", "BMP", "GIF", "AVIF", "PPM", "JPEG2000")
 READABLE_SUFFIXES = ".jpg .jpeg .jpe .jfif .png .webp .tif .tiff .bmp .gif .avif .ppm .pgm .jp2"
 # These are photos too. They are not skipped in silence; each gets an error.

@@ -18,6 +18,8 @@ GRAPHS_FILE = "graphs.jsonl"
 # OpenPSG's script writes the competition's files into a folder that is named "submission".
 FILES_IN_FOLDER = (GRAPHS_FILE, RELATION_FILE, f"submission/{RELATION_FILE}")
 HEAD_BYTES = 4096  # enough of a file to tell its format
+COMPETITION_START = re.compile(rb'\[.*"(relations|segments_info|pan_seg_file_name)"', re.DOTALL)
+SGBENCH_KEY = re.compile(rb'"images"\s*:\s*\[')
 
 
 @dataclass(frozen=True)
@@ -65,10 +67,10 @@ def read_results(path: str | Path, split: Split) -> Results:
     if head.startswith(b"PK"):
         read = partial(read_sgbench_masks, path, split)
         return Results("sgbench", ("openpsg",), read, has_panoptic=False)
-    if re.search(rb'"images"\s*:\s*\[', head):
+    if SGBENCH_KEY.search(head):
         read = partial(read_sgbench_boxes, path, split)
         return Results("sgbench (boxes)", ("openpsg",), read, has_panoptic=False, has_masks=False)
-    if head.startswith(b"[") or path.name == RELATION_FILE:
+    if COMPETITION_START.match(head) or path.name == RELATION_FILE:
         return Results("PSG competition", ("single_mask",), partial(read_competition, path, split))
     read = partial(_read_sorted_graphs, path, split)
     return Results(GRAPHS_FILE, ("openpsg", "single_mask"), read)

@@ -22,7 +22,7 @@ import tifffile
 from psg_blip.data.annotations import AnnotationFile, Coordinate
 from psg_blip.data.records import Record, Split
 from psg_blip.structures import SceneGraph, Vocabulary
-from psg_blip.structures.masks import RunLengths
+from psg_blip.structures.masks import RunLengths, row_major
 from psg_blip.utils.errors import PsgError, errors_at
 
 from .graphs.reader import Entry
@@ -285,7 +285,7 @@ def _encode_layers(masks: RunLengths) -> bytes:
     buffer = io.BytesIO()
     tifffile.imwrite(
         buffer,
-        (masks.dense(index).astype(np.uint8) for index in range(count)),
+        (row_major(masks.dense(index)) for index in range(count)),
         shape=(count, *masks.size),
         dtype="u1",
         photometric="minisblack",

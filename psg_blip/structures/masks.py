@@ -12,6 +12,7 @@ from functools import cached_property
 from itertools import pairwise
 from typing import Any
 
+import cv2
 import numpy as np
 from pycocotools import mask as coco
 
@@ -38,8 +39,8 @@ class RunLengths:
             masks: (H, W) arrays, which are not zero inside the mask.
             size: (H, W).
         """
-        rles = [coco.encode(np.asfortranarray(mask != 0).view(np.uint8)) for mask in masks]
-        return cls(rles, size)
+        column_major = (row_major((mask != 0).T).T for mask in masks)
+        return cls([coco.encode(mask) for mask in column_major], size)
 
     @classmethod
     def from_boundaries(
@@ -61,8 +62,6 @@ class RunLengths:
             uncompressed: Rle = {"size": [height, width], "counts": runs}
             rles.append(coco.frPyObjects(uncompressed, height, width))
         return cls(rles, size)
-
-    from_ends = from_boundaries
 
     def __getitem__(self, index: np.ndarray) -> "RunLengths":
         return RunLengths([self.rles[i] for i in index], self.size)
@@ -182,6 +181,14 @@ class IdMap:
         values = flat[starts]
         boundaries = (spans[values == segment_id].ravel() for segment_id in self.ids)
         return RunLengths.from_boundaries(boundaries, self.size)
+
+
+def row_major(mask: np.ndarray) -> np.ndarray:
+    """An (H, W) bool mask as uint8, stored row by row. `RunLengths.dense` stores it by columns."""
+    values = mask.view(np.uint8)
+    if values.flags.c_contiguous or not values.flags.f_contiguous:
+        return np.ascontiguousarray(values)
+    return cv2.transpose(values.T)  # on a large photo, this is several times as fast as NumPy
 
 
 def decode_counts(texts: list[bytes]) -> tuple[np.ndarray, np.ndarray]:

@@ -21,13 +21,16 @@ IMPORT = """
 import sys
 from detectron2.data import DatasetCatalog, MetadataCatalog
 def others():
-    return {name: str(metadata) for name, metadata in MetadataCatalog.items() if not name.startswith("psg_")}
-before, names = others(), set(DatasetCatalog)
+    items = MetadataCatalog.items()
+    return {name: str(metadata) for name, metadata in items if not name.startswith("psg_")}
+before = others()
+names = set(DatasetCatalog)
 import psg_blip
 assert others() == before and set(DatasetCatalog) - names == {"psg_train", "psg_test"}
 assert "transformers" not in sys.modules
 try:
-    print(len(MetadataCatalog.get("psg_test").predicate_classes), len(DatasetCatalog.get("psg_test")))
+    predicates = MetadataCatalog.get("psg_test").predicate_classes
+    print(len(predicates), len(DatasetCatalog.get("psg_test")))
 except psg_blip.PsgError as error:
     print(error)
 """
@@ -36,33 +39,32 @@ except psg_blip.PsgError as error:
 def test_importing_needs_no_data_and_changes_no_other_dataset(scenes, tmp_path):
     assert python("-c", IMPORT, DETECTRON2_DATASETS=scenes).stdout == "8 5\n"
     result = python("-c", IMPORT, DETECTRON2_DATASETS=tmp_path)
-    assert (
-        f"no annotation file at {tmp_path}/psg/psg.json" in result.stdout
-        and "Traceback" not in result.stderr
-    )
+    assert f"no annotation file at {tmp_path}/psg/psg.json" in result.stdout
+    assert "Traceback" not in result.stderr
 
 
 def test_detectron2s_own_loaders_mapper_and_visualizer(coco200):
     for split in ("train", "test"):
         register_psg(f"stock_{split}", *coco200, split)
-    metadata, records = MetadataCatalog.get("stock_test"), DatasetCatalog.get("stock_test")
-    assert len(records) == 91 and len(metadata.thing_dataset_id_to_contiguous_id) == 80
-    assert (
-        metadata.stuff_classes[132] == "rug-merged"
-        and len(metadata.as_dict()["predicate_classes"]) == 56
-    )
+    metadata = MetadataCatalog.get("stock_test")
+    records = DatasetCatalog.get("stock_test")
+    assert len(records) == 91
+    assert len(metadata.thing_dataset_id_to_contiguous_id) == 80
+    assert metadata.stuff_classes[132] == "rug-merged"
+    assert len(metadata.as_dict()["predicate_classes"]) == 56
 
     cfg = get_cfg()
-    cfg.DATASETS.TRAIN, cfg.SOLVER.IMS_PER_BATCH, cfg.DATALOADER.NUM_WORKERS = (
-        ("stock_train",),
-        2,
-        0,
-    )
+    cfg.DATASETS.TRAIN = ("stock_train",)
+    cfg.SOLVER.IMS_PER_BATCH = 2
+    cfg.DATALOADER.NUM_WORKERS = 0
     batch = next(iter(build_detection_train_loader(cfg)))
-    assert len(batch) == 2 and len(batch[0]["instances"]) and batch[0]["relations"]
+    assert len(batch) == 2
+    assert len(batch[0]["instances"])
+    assert batch[0]["relations"]
     assert next(iter(build_detection_test_loader(cfg, "stock_test")))[0]["image_id"] == "900100"
 
-    photo, pixels = record_photo(records[0]), torch.from_numpy(record_id_map(records[0]).pixels)
+    photo = record_photo(records[0])
+    pixels = torch.from_numpy(record_id_map(records[0]).pixels)
     drawing = Visualizer(photo, metadata).draw_panoptic_seg(pixels, records[0]["segments_info"])
     assert {"person", "chair", "floor-wood"} <= {text.get_text() for text in drawing.ax.texts}
 
@@ -79,7 +81,8 @@ def test_validation_is_cut_by_photo(coco200):
     split.records += [record | {"image_id": f"again{i}"} for i, record in enumerate(split.records)]
     training, validation = cut_validation(split, 20)
     held = {record["file_name"] for record in validation.records}
-    assert len(held) == 20 and held.isdisjoint(record["file_name"] for record in training)
+    assert len(held) == 20
+    assert held.isdisjoint(record["file_name"] for record in training)
     assert len(training) + len(validation.records) == len(split.records)
     split.records.reverse()
     assert cut_validation(split, 20)[1].listed == validation.listed
@@ -101,10 +104,12 @@ def test_a_file_as_people_save_it(scenes, content, split, tmp_path):
     split.annotation_file = str(tmp_path / "a.json")
     assert load_split(tmp_path / "a.json", scenes / "coco", "train") == split
 
-    content["data"][0]["image_id"], content["test_image_ids"] = 7, ["7", 8]
+    content["data"][0]["image_id"] = 7
+    content["test_image_ids"] = ["7", 8]
     (tmp_path / "a.json").write_text(json.dumps(content))
     test = load_split(tmp_path / "a.json", scenes / "coco", "test")
-    assert [record["image_id"] for record in test.records] == ["7"] and len(test.listed) == 2
+    assert [record["image_id"] for record in test.records] == ["7"]
+    assert len(test.listed) == 2
 
 
 @pytest.mark.parametrize(
@@ -126,6 +131,36 @@ def test_a_bad_record_is_named(scenes, content, tmp_path, change, message):
     (tmp_path / "a.json").write_text(json.dumps(content))
     with pytest.raises(PsgError, match=f"a.json.*{message}"):
         load_split(tmp_path / "a.json", scenes / "coco", "train")
+
+
+def test_a_split_knows_the_triplets_of_training(scenes, content, split):
+    def triplets(image_ids):
+        return {
+            (segments[s]["category_id"], segments[o]["category_id"], p)
+            for record in content["data"]
+            if record["image_id"] in image_ids
+            for segments in [record["segments_info"]]
+            for s, o, p in record["relations"]
+        }
+
+    test = load_split(scenes / "psg/psg.json", scenes / "coco", "test", first_images=1)
+    assert test.training_triplets == triplets(split.listed)
+    _, validation = cut_validation(split, 5)
+    assert validation.training_triplets == triplets(split.listed - validation.listed)
+    assert validation.training_triplets < test.training_triplets
+
+
+def test_records_with_only_boxes_can_be_left_out(scenes, content, tmp_path):
+    for record in content["data"][6:]:
+        record |= {"file_name": "", "pan_seg_file_name": ""}
+    (tmp_path / "a.json").write_text(json.dumps(content))
+    split = load_split(tmp_path / "a.json", scenes / "coco", "train")
+    assert split.with_masks().records == split.records[:6]
+    assert split.with_masks().notices == ["2 of 8 records have no masks, and are left out"]
+    with pytest.raises(PsgError, match="'train6' has boxes, but no masks"):
+        record_id_map(split.records[6])
+    with pytest.raises(PsgError, match="have only boxes"):
+        load_split(tmp_path / "a.json", scenes / "coco", "test").with_masks()
 
 
 def test_a_photo_of_another_size_is_named(split):

@@ -54,17 +54,13 @@ def test_the_scores_name_the_mode(scenes, glove, weights, tmp_path):
         train(scenes, glove, tmp_path, *options, flags=["--eval-only"])
 
     scores = json.loads((weights.parent / "metrics_demo_test.json").read_text())
-    assert (
-        scores["mode"] == "sgcls"
-        and scores["objects"]["accuracy"] > 40
-        and "panoptic" not in scores
-    )
+    assert scores["mode"] == "sgcls"
+    assert scores["objects"]["accuracy"] > 40
+    assert "panoptic" not in scores
     evaluate("predcls")
     given = json.loads((tmp_path / "metrics_demo_test.json").read_text())
-    assert (
-        given["mode"] == "predcls"
-        and given["single_mask"]["R@100"] >= scores["single_mask"]["R@100"]
-    )
+    assert given["mode"] == "predcls"
+    assert given["single_mask"]["R@100"] >= scores["single_mask"]["R@100"]
     with pytest.raises(SystemExit, match="TEST.MODE must be sgcls or predcls"):
         evaluate("sgdet")
 
@@ -98,25 +94,25 @@ def test_held_out_classes_are_never_trained_on(scenes, split, glove, tmp_path):
 
 
 def test_held_out_recall_and_accuracy_on_paper(split):
-    masks, scorer = strips((0, 5), (5, 10), (10, 15)), Scorer(WORDS, "sgcls", held_out=(1,))
+    masks = strips((0, 5), (5, 10), (10, 15))
+    scorer = Scorer(WORDS, "sgcls", held_out=(1,))
     scorer.add(
         graph_of([0, 1, 3], masks, [(0, 1, 0)]),
         graph_of([0, 1, 2], masks, [(0, 1, 0), (1, 2, 0), (0, 2, 1)]),
     )
     scores = scorer.scores(split)
-    assert scores["held_out"]["R@20"] == 50 and scores["objects"]["accuracy"] == pytest.approx(
-        200 / 3
-    )
+    assert scores["held_out"]["R@20"] == 50
+    assert scores["objects"]["accuracy"] == pytest.approx(200 / 3)
 
 
 def test_every_form_of_masks_gives_the_same_graph(scenes, weights, scene, tmp_path):
-    (photo, ids, names), predictor = scene, Predictor(weights, threshold=0)
-    graph, stack = predictor(photo, ids, names), ids == np.arange(1, len(names) + 1)[:, None, None]
-    assert (
-        graph.mode == "predcls"
-        and len(graph.edges) == 15
-        and np.array_equal(graph.masks.dense(3), stack[3])
-    )
+    photo, ids, names = scene
+    predictor = Predictor(weights, threshold=0)
+    graph = predictor(photo, ids, names)
+    stack = ids == np.arange(1, len(names) + 1)[:, None, None]
+    assert graph.mode == "predcls"
+    assert len(graph.edges) == 15
+    assert np.array_equal(graph.masks.dense(3), stack[3])
     assert same(
         graph,
         predictor(
@@ -144,7 +140,8 @@ def test_every_form_of_masks_gives_the_same_graph(scenes, weights, scene, tmp_pa
     for number, source in enumerate([tmp_path, tmp_path / "panoptic.json"]):
         assert same(graph, predictor(photo, source))
         assert same(predictor(photo, ids), predictor(photo, MaskFile(source, labels=False)))
-        photos, output = (photo, Path(photo).with_name("train1.png")), tmp_path / str(number)
+        photos = (photo, Path(photo).with_name("train1.png"))
+        output = tmp_path / str(number)
         with pytest.raises(SystemExit, match="1 of 2 photos"):
             psg_blip(
                 "predict",
@@ -159,14 +156,18 @@ def test_every_form_of_masks_gives_the_same_graph(scenes, weights, scene, tmp_pa
                 0,
             )
         [entry] = read_graphs(output / "graphs.jsonl")
-        assert same(graph, entry.graph) and entry.graph.mode == "predcls"
+        assert same(graph, entry.graph)
+        assert entry.graph.mode == "predcls"
 
 
 def test_a_new_name_works_through_its_word_vector(weights, scene, tmp_path):
-    (photo, ids, names), predictor = scene, Predictor(weights, threshold=0)
-    before, unnamed = predictor(photo, ids, names), predictor(photo, ids)
+    photo, ids, names = scene
+    predictor = Predictor(weights, threshold=0)
+    before = predictor(photo, ids, names)
+    unnamed = predictor(photo, ids)
     graph = predictor(photo, ids, [name.replace("circle", "disc") for name in names])
-    assert same(graph, before) and str(graph) == str(before).replace("circle", "disc")
+    assert same(graph, before)
+    assert str(graph) == str(before).replace("circle", "disc")
     assert same(unnamed, predictor(photo, ids))
     (tmp_path / "other.txt").write_text("circle 1 2\ndisc 2 1\n")
     with pytest.raises(PsgError, match="other.txt does not give the word vectors"):
@@ -182,7 +183,8 @@ def test_logit_adjustment_moves_predictions_to_rarer_predicates(weights, scene):
     plain, adjusted = (
         np.array([counts[p] for _, _, p in sorted(graph.edges.tolist())]) for graph in graphs
     )
-    assert (adjusted <= plain).all() and (adjusted < plain).any()
+    assert (adjusted <= plain).all()
+    assert (adjusted < plain).any()
 
 
 def test_no_mask_one_mask_and_an_empty_one(weights, scene):

@@ -13,7 +13,8 @@ PIXELS = PIXELS.astype(np.uint8)
 
 
 def both_ways(path):
-    by_path, by_image = read_photo(path), as_photo(PIL.Image.open(path))
+    by_path = read_photo(path)
+    by_image = as_photo(PIL.Image.open(path))
     assert np.array_equal(by_path, by_image)
     return by_path.astype(int)
 
@@ -53,7 +54,8 @@ def test_pixels_of_no_known_range_are_refused(tmp_path):
 
 
 def test_links_are_followed_once_and_whatever_is_left_out_is_named(trained, tmp_path, capsys):
-    folder, photo = tmp_path / "in", PIL.Image.fromarray(PIXELS)
+    folder = tmp_path / "in"
+    photo = PIL.Image.fromarray(PIXELS)
     for path in (folder / "a.png", tmp_path / "album/b.png", folder / ".hidden/c.png"):
         path.parent.mkdir(exist_ok=True)
         photo.save(path)

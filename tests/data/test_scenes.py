@@ -12,23 +12,28 @@ def test_scenes_are_crowded_sparse_long_tailed_and_beyond_counting(tmp_path):
     )
     for record in train.records + test.records:
         n = len(record["segments_info"])
-        assert n >= 8 and len(record["relations"]) < n * (n - 1) / 2 / 4
+        assert n >= 8
+        assert len(record["relations"]) < n * (n - 1) / 2 / 4
         assert min(segment["area"] for segment in record["segments_info"]) > 50
     counts = np.bincount([p for record in train.records for _, _, p in record["relations"]])
-    assert len(counts) == len(PREDICATES) >= 8 and counts.max() > 10 * counts.min() > 0
+    assert len(counts) == len(PREDICATES) >= 8
+    assert counts.max() > 10 * counts.min() > 0
     prior = score_prior(train, test)["single_mask"]
-    assert 15 < prior["R@20"] < 60 and prior["mR@20"] < 35
+    assert 15 < prior["R@20"] < 60
+    assert prior["mR@20"] < 35
 
 
 def test_predicates_follow_from_the_pixels():
     for seed in range(200):
         _, ids, names, relations = draw_scene(np.random.default_rng(seed))
         for s, o, predicate in relations:
-            small, large = np.argwhere(ids == s + 1), np.argwhere(ids == o + 1)
+            small = np.argwhere(ids == s + 1)
+            large = np.argwhere(ids == o + 1)
             down, across = np.abs(offset := small.mean(0) - large.mean(0))
             gap = max(small[:, 0].min() - large[:, 0].max(), large[:, 0].min() - small[:, 0].max())
             if predicate in ("on", "above", "under", "below"):
-                assert down > across and (offset[0] < 0) == (predicate in ("on", "above"))
+                assert down > across
+                assert (offset[0] < 0) == (predicate in ("on", "above"))
                 assert names[s] not in THINGS or (gap > 4) == (predicate in ("above", "below"))
             elif predicate == "in":
                 assert max(down, across) < 10

@@ -23,13 +23,14 @@ def test_the_real_sgbench_gives_our_recall(predictions, coco200, tmp_path):
     theirs = evaluate(coco200[0], tmp_path / "a.zip", coco200[1])
     ours = score_file(predictions, load_split(*coco200, "test"))["openpsg"]
     for k in ("R@20", "R@50", "R@100"):
-        assert 100 * theirs[k] == pytest.approx(ours[k], abs=1e-9) and ours[k] > 1
+        assert 100 * theirs[k] == pytest.approx(ours[k], abs=1e-9)
+        assert ours[k] > 1
     with pytest.raises(SystemExit, match="in use"):
         psg_blip("export", predictions, "--format", "sgbench", "--output", tmp_path / "a.zip")
 
 
 def as_openpsg_grades(folder, result, vocabulary):
-    """The graphs for PQ and for recall, by the rules of OpenPSG's tools/grade.py and mmdetection."""
+    """The graphs for PQ and for recall, by the rules of OpenPSG's grader and mmdetection."""
     pixels = id_map(folder / "panseg" / result["pan_seg_file_name"])
     labels = [segment["category_id"] - 1 for segment in result["segments_info"]]
     ids = np.array([segment["id"] for segment in result["segments_info"]])
@@ -50,7 +51,8 @@ def test_the_competitions_grader_gives_our_scores(predictions, coco200, tmp_path
     psg_blip(*command, "--annotations", coco200[0])
     assert "81 of 101 test images have no prediction" in capsys.readouterr().out
 
-    content, split = json.loads(coco200[0].read_text()), load_split(*coco200, "test")
+    content = json.loads(coco200[0].read_text())
+    split = load_split(*coco200, "test")
     listed = [r["image_id"] for r in content["data"] if r["image_id"] in content["test_image_ids"]]
     results = json.loads((tmp_path / "out/relation.json").read_text())
     results = dict(zip(listed, results, strict=True))

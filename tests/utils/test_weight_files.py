@@ -36,7 +36,8 @@ def server(tmp_path, monkeypatch):
             )
 
     with HTTPServer(("127.0.0.1", 0), Handler) as httpd:
-        httpd.requests, httpd.fault = 0, None
+        httpd.requests = 0
+        httpd.fault = None
         httpd.url = f"http://127.0.0.1:{httpd.server_port}/model_final_{hashlib.md5(BODY).hexdigest()[:6]}.pkl"
         threading.Thread(target=httpd.serve_forever, args=(0.01,), daemon=True).start()
         yield httpd
@@ -45,7 +46,8 @@ def server(tmp_path, monkeypatch):
 
 def test_a_download_shows_progress_and_is_cached(server, capsys):
     assert [read_tensors(server.url)["w"].tolist() for _ in range(2)] == [[0, 1, 2]] * 2
-    assert server.requests == 1 and "100%" in capsys.readouterr().err
+    assert server.requests == 1
+    assert "100%" in capsys.readouterr().err
 
 
 @pytest.mark.parametrize("fault", ["cut", "changed", "missing", "page"])
@@ -79,7 +81,8 @@ def test_a_file_that_asks_for_another_object_is_refused(tmp_path, name):
 
 
 def test_a_download_cut_with_no_length_given_is_not_kept(server):
-    server.fault, url = "cut unseen", server.url.replace("model_final", "other")
+    server.fault = "cut unseen"
+    url = server.url.replace("model_final", "other")
     with pytest.raises(PsgError, match="cannot read .* give its path"):
         read_tensors(url)
     server.fault = None

@@ -10,10 +10,7 @@ from psg_blip.structures import SceneGraph, Suggestions, Vocabulary
 from psg_blip.structures.modes import Mode
 from psg_blip.utils.files import written_whole
 
-from .schema import MAX_LINE_BYTES as MOST_LINE_BYTES  # noqa: F401
-from .schema import MAX_NODES as MOST_NODES  # noqa: F401
 from .schema import VERSION, Edge, Line, Mask, Node, Suggested, SuggestedNode, Unmerged
-from .schema import Versioned as Versioned
 
 
 def save_graph(graph: SceneGraph, path: Path) -> None:

@@ -5,8 +5,10 @@ from contextlib import redirect_stdout
 from functools import cache
 from types import ModuleType
 
+import cv2
 import numpy as np
 
+from psg_blip.structures.masks import row_major
 from psg_blip.utils.errors import PsgError
 
 CHANNELS = 4
@@ -27,7 +29,8 @@ def _library() -> ModuleType:
 
 def encode_brush(mask: np.ndarray) -> list[int]:
     """The `rle` of a brush region, from an (H, W) bool mask."""
-    return _library().mask2rle(mask.astype(np.uint8) * 255)
+    rgba = cv2.merge([row_major(mask) * 255] * CHANNELS)
+    return _library().encode_rle(rgba.ravel())
 
 
 def decode_brush(rle: list[int], size: tuple[int, int]) -> np.ndarray:
@@ -51,5 +54,5 @@ def decode_brush(rle: list[int], size: tuple[int, int]) -> np.ndarray:
         values = _library().decode_rle(rle)
     except (ValueError, IndexError, OverflowError):
         raise ValueError("its brush mask is damaged or cut short") from None
-    opacity = values.reshape(height, width, CHANNELS)[..., -1]
+    opacity = cv2.extractChannel(values.reshape(height, width, CHANNELS), CHANNELS - 1)
     return opacity > opacity.max() // 2
