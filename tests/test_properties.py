@@ -113,14 +113,16 @@ def plain_quality(images):
         found = set()
         void = ~theirs.any(0)
         for mask, label in zip(dense(prediction), prediction.labels, strict=True):
-            own = {
+            iou_of = {
                 b: (mask & t).sum() / max(((mask & ~void) | t).sum(), 1)
                 for b, t in enumerate(theirs)
             }
             matches = [
-                b for b in own if own[b] > 0.5 and truth.labels[b] == label and not truth.crowd[b]
+                b
+                for b in iou_of
+                if iou_of[b] > 0.5 and truth.labels[b] == label and not truth.crowd[b]
             ]
-            ious[label] += [own[b] for b in matches]
+            ious[label] += [iou_of[b] for b in matches]
             found |= set(matches)
             excused = void | theirs[truth.crowd & (truth.labels == label)].any(0)
             errors[label] += not matches and (mask & excused).sum() <= mask.sum() / 2

@@ -13,7 +13,7 @@ EXAMPLE = "psg-blip export graphs/graphs.jsonl --format label-studio --output ta
 
 def add_arguments(add: AddArgument) -> None:
     add("predictions", type=Path, help="a graphs.jsonl")
-    add("--format", required=True, choices=FORMATS)
+    add("--format", required=True, choices=FORMATS, help="the tool that will read the output")
     add("--output", type=Path, required=True, help="a new folder; for sgbench, a new ZIP file")
     add(
         "--annotations",

@@ -83,9 +83,9 @@ def test_held_out_classes_are_never_trained_on(scenes, split, glove, tmp_path):
     ]
     kept = [
         p
-        for r, own in zip(split.records, labels, strict=True)
+        for r, classes in zip(split.records, labels, strict=True)
         for s, o, p in r["relations"]
-        if own[s] and own[o]
+        if classes[s] and classes[o]
     ]
     assert (
         stored(path)["model"]["crf.loss.counts"].tolist() == np.bincount(kept, minlength=8).tolist()
