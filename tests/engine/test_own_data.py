@@ -3,7 +3,7 @@ import json
 import pytest
 
 from psg_blip import Predictor
-from tests.helpers import forked, psg_blip, status
+from tests.helpers import psg_blip
 
 
 @pytest.mark.parametrize(
@@ -26,26 +26,11 @@ def test_two_classes_and_two_predicates_with_numbers_as_ids(scenes, tmp_path, th
     (tmp_path / "mine.json").write_text(json.dumps(content | {"test_image_ids": [11, 12]}))
 
     data = "--annotations", tmp_path / "mine.json", "--image-root", scenes / "coco"
-    options = (
-        "SOLVER.MAX_ITER",
-        2,
-        "MODEL.INFERENCE.RELATION_THRESHOLD",
-        0,
-        "MODEL.DEVICE",
-        "cpu",
-        "OUTPUT_DIR",
-        tmp_path,
-    )
-    assert status(forked(psg_blip, "train", "--config-file", "demo.yaml", *data, *options)) == 0
+    options = ["SOLVER.MAX_ITER", 2, "MODEL.INFERENCE.RELATION_THRESHOLD", 0, "MODEL.DEVICE", "cpu"]
+    psg_blip("train", "--config-file", "demo.yaml", *data, *options, "OUTPUT_DIR", tmp_path)
     scores = json.loads((tmp_path / "metrics_own_test.json").read_text())
     assert scores["images"] == 2 and (tmp_path / "recall_own_test.png").is_file()
-    assert [scores["panoptic"][key] is not None for key in ("PQ_th", "PQ_st")] == [
-        bool(things),
-        bool(stuff),
-    ]
-    assert Predictor(tmp_path / "model_final.pth")(
-        scenes / "coco/images/test0.png"
-    ).vocabulary.classes == (
-        *things,
-        *stuff,
-    )
+    assert (scores["panoptic"]["PQ_th"] is not None) == bool(things)
+    assert (scores["panoptic"]["PQ_st"] is not None) == bool(stuff)
+    graph = Predictor(tmp_path / "model_final.pth")(scenes / "coco/images/test0.png")
+    assert graph.vocabulary.classes == (*things, *stuff)
