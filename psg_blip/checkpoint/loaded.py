@@ -56,7 +56,7 @@ class LoadedCheckpoint:
             raise PsgError(
                 f"{checkpoint} is not a psg-blip checkpoint. An official Mask2Former file goes in "
                 "`predict --segmenter`. A file from detectron2's checkpointer needs its config: "
-                "`psg-blip pack FILE --config-file CONFIG`, or `Predictor(FILE, config=CONFIG)`"
+                "give --config-file to `predict` or `pack`, or `config=` to `Predictor`"
             )
         self.cfg.MODEL.DEVICE = usable_device(device)
 

@@ -16,7 +16,7 @@ from psg_blip.checkpoint.loaded import LoadedCheckpoint
 from psg_blip.config import defaults
 from psg_blip.formats.graphs.writer import encode_graph
 from psg_blip.utils.user_code import import_user_modules
-from tests.helpers import WORDS, psg_blip, small_model, stir, stored, train
+from tests.helpers import WORDS, labelled_model, psg_blip, samples, small_model, stir, stored, train
 
 # Each part is the default one, with a tensor that counts its calls.
 MODULE = """
@@ -145,6 +145,14 @@ def test_a_checkpoint_names_the_class_that_it_needs(module, scenes, tmp_path, ke
     psg_blip(*predict, "--no-pictures", "--import", module.path)
     loaded = LoadedCheckpoint(tmp_path / "a.pth", "cpu").build()
     torch.testing.assert_close(loaded.state_dict(), model.state_dict(), atol=0, rtol=0)
+
+
+def test_the_crf_takes_a_users_predicate_loss_too(module, split):
+    module.load()
+    loss = "MODEL.PREDICATE_LOSS.NAME", "MyCrossEntropyLoss"
+    cfg, model = labelled_model(split, "MODEL.META_ARCHITECTURE", "CRF", *loss)
+    model(samples(cfg, split.records[:1]))
+    assert model.state_dict()["crf.loss.calls"] > 0
 
 
 def saved_catq(path, *options):
