@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, BinaryIO, NamedTuple
 
 import msgspec
 
@@ -77,15 +77,13 @@ def import_dataset(paths: Sequence[Path], options: ImportOptions) -> Imported:
         "masks_by": next((draft.masks_by for draft in drafts if draft.masks_by), None),
     }
     header |= {key: value for key, value in optional_keys.items() if value}
-    records, images = _encode_records(drafts, vocabulary)
 
     file = msgspec.convert(header | {"data": []}, AnnotationFile)
-    file.data = images
-    report = check_records(file, options.scoring_only)
-    if report.errors:
-        raise PsgError(f"{first_few(paths)}: {first_few(report.errors, '; ')}")
-    with written_whole(options.output) as output:
-        output.write(msgspec.json.encode(header | {"data": records}))
+    with written_whole(options.output) as output, no_collection():
+        file.data = _write_file(output, header, drafts, vocabulary)
+        report = check_records(file, options.scoring_only)
+        if report.errors:
+            raise PsgError(f"{first_few(paths)}: {first_few(report.errors, '; ')}")
     return Imported(file, notices + report.notices)
 
 
@@ -125,23 +123,28 @@ def _without_empty(drafts: list[Draft], notices: list[str]) -> list[Draft]:
     return kept
 
 
-@no_collection()
-def _encode_records(
-    drafts: list[Draft], vocabulary: Vocabulary
-) -> tuple[list[msgspec.Raw], list[Image]]:
-    """Each record as JSON, and as it reads back. The drafts are emptied, to free their memory."""
+def _write_file(
+    output: BinaryIO, header: dict[str, Any], drafts: list[Draft], vocabulary: Vocabulary
+) -> list[Image]:
+    """Write the records one at a time, and empty each draft, to need little memory.
+
+    Returns:
+        The records as they read back.
+    """
     class_ids = {name: label for label, name in enumerate(vocabulary.classes)}
     predicate_ids = {name: label for label, name in enumerate(vocabulary.predicates)}
-    records = []
-    images = []
+    output.write(msgspec.json.encode(header).removesuffix(b"}") + b',"data":[')
+    images: list[Image] = []
     for draft in with_progress(drafts, "writing"):
         record = _record(draft, class_ids, predicate_ids, len(vocabulary.things))
         encoded = msgspec.json.encode(record)
-        records.append(msgspec.Raw(encoded))
+        output.write(b",\n" if images else b"\n")
+        output.write(encoded)
         images.append(decode_bytes(encoded, Image, draft.place))
         draft.labels.objects = []
         draft.labels.relations = []
-    return records, images
+    output.write(b"\n]}\n")
+    return images
 
 
 def _record(

@@ -1,6 +1,7 @@
 """Finding the photos and the panoptic PNGs that the labels name."""
 
 import os
+import re
 from collections import defaultdict
 from collections.abc import Sequence
 from functools import cached_property
@@ -149,7 +150,8 @@ class _PhotoSearch:
     def _photos_of_stem(self) -> dict[str, list[Path]]:
         photos = defaultdict(list)
         for path in find_photos(self.folder).photos:
-            photos[path.stem.lower()].append(path)
+            for stem in {path.stem, _as_uploaded(path.stem)}:
+                photos[stem.lower()].append(path)
         return dict(photos)
 
     def complete(self, names: list[str], paths: list[str], any_suffix: bool) -> list[str]:
@@ -178,8 +180,18 @@ class _PhotoSearch:
         for path in self._same_stem(name):
             parts = [part.lower() for part in reversed(path.parts)]
             shared_parts[path] = len(os.path.commonprefix([parts, wanted]))
-        longest = max([1, *shared_parts.values()])
+        longest = max([0, *shared_parts.values()])
+        if not longest:
+            renamed = [
+                path for path in shared_parts if _as_uploaded(path.name).lower() == wanted[0]
+            ]
+            return _the_one(name, renamed)
         return _the_one(name, [path for path, count in shared_parts.items() if count == longest])
+
+
+def _as_uploaded(name: str) -> str:
+    """The name that Label Studio gives an uploaded file: "IMG #1.jpg" becomes "IMG_1.jpg"."""
+    return re.sub(r"[^-\w.]", "", name.strip().replace(" ", "_"))
 
 
 def _the_one(name: str, candidates: list[Path]) -> str:

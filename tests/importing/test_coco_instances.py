@@ -103,6 +103,16 @@ def test_ids_may_be_text_and_a_missing_photo_or_table_is_an_error(tmp_path):
         imported(tmp_path, content, table)
 
 
+def test_photos_are_found_in_subfolders_and_by_the_name_of_their_upload(tmp_path, capsys):
+    content = instances(tmp_path)
+    content["images"][1]["file_name"] = "C:\\export\\café_1.png"
+    (tmp_path / "images/day 2").mkdir()
+    (tmp_path / "images/y.png").rename(tmp_path / "images/day 2/café #1.png")
+    result = imported(tmp_path, content, TABLE.replace("y.png", "12"))
+    assert result["data"][1]["file_name"] == "images/day 2/café #1.png"
+    assert f"{tmp_path}/images/day 2" in capsys.readouterr().out
+
+
 def test_a_class_that_is_left_out_becomes_void_in_a_copy_of_the_panoptic_png(tmp_path):
     table = "x.png,300,near,301,train\nx.png,300,on,7,train\ny.png,301,near,300,test\n"
     content = imported(
