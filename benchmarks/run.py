@@ -13,6 +13,7 @@ from psg_blip.utils.errors import PsgError, exit_on_mistake
 from psg_blip.utils.precision import has_bf16
 
 from .data_suites import annotations, loader, pictures, predict, ready_made, scoring, startup
+from .launches import launches
 from .model_suites import batches, companions, completion, inference, training
 from .steps import Size
 from .timing import Row
@@ -20,7 +21,7 @@ from .tricks import tricks
 
 OPENPSG_RECORDS = 48749
 STDOUT = Path("/dev/stdout")
-WITHOUT_DATA = inference, training, tricks, companions, completion, startup
+WITHOUT_DATA = inference, training, launches, tricks, companions, completion, startup
 WITH_DATA = batches, scoring, loader, annotations, predict, pictures, ready_made
 SUITES = {suite.__name__: suite for suite in WITHOUT_DATA + WITH_DATA}
 

@@ -5,6 +5,7 @@ import pytest
 from benchmarks import workload
 from benchmarks.completing import Completing
 from benchmarks.heads import CrfHead
+from benchmarks.launches import EIGHT_PHOTOS, ONE_PHOTO, count_operations
 from benchmarks.models import Inference, Training
 from benchmarks.run import main
 
@@ -63,3 +64,8 @@ def test_report(scenes, trained, tmp_path, capsys):
         ours["speed_up"] == floor["seconds"] / ours["seconds"]
         and "12 images" in capsys.readouterr().out
     )
+
+
+def test_a_step_of_the_papers_model_launches_few_operations():
+    one, eight = count_operations("catq_plus_R50.yaml", [ONE_PHOTO, EIGHT_PHOTOS])
+    assert 2000 < one <= 3500 and eight < 1.2 * one

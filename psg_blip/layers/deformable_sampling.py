@@ -7,7 +7,7 @@ L: levels   P: points   K: H × L × P
 """
 
 from abc import ABC, abstractmethod
-from functools import partial
+from functools import partial, reduce
 from itertools import accumulate
 from typing import Any
 
@@ -86,12 +86,11 @@ class GridSampler(Sampler):
         weights = weights.flatten(1, 2).unsqueeze(2)
 
         levels = values.split([height * width for height, width in self.shapes], dim=2)
-        total = None
-        for level, shape, grid, weight in zip(levels, self.shapes, grids, weights, strict=True):
-            samples = F.grid_sample(level.unflatten(2, shape), grid, align_corners=False)
-            total = samples * weight if total is None else total.addcmul(samples, weight)
-        assert total is not None
-        return total.sum(2).view(batch_size, -1, num_queries).mT
+        weighted = (
+            F.grid_sample(level.unflatten(2, shape), grid, align_corners=False) * weight
+            for level, shape, grid, weight in zip(levels, self.shapes, grids, weights, strict=True)
+        )
+        return reduce(torch.add, weighted).sum(2).view(batch_size, -1, num_queries).mT
 
 
 class GatherSampler(Sampler):

@@ -7,14 +7,32 @@ T: sets of weights   B: images   Q: queries   N: keys   D: channels
 
 import math
 from itertools import pairwise
+from typing import Any
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
 from .attention import attention
-from .casting import CastableLayer
+from .casting import CastableLayer, to_autocast_dtype
 from .linear import linear
+
+
+class _BatchedLinear(torch.autograd.Function):
+    """`baddbmm`. Its own gradient of the weights is transposed, and would cost a copy of each."""
+
+    @staticmethod
+    def forward(ctx: Any, x: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
+        ctx.save_for_backward(x, weight)
+        y = x.new_empty(*x.shape[:-1], weight.shape[1])
+        torch.baddbmm(bias[:, None], x.flatten(1, -2), weight.mT, out=y.flatten(1, -2))
+        return y
+
+    @staticmethod
+    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, Tensor, Tensor]:  # type: ignore[override]
+        x, weight = ctx.saved_tensors
+        gradient = gradient.flatten(1, -2)
+        return (gradient @ weight).view(x.shape), gradient.mT @ x.flatten(1, -2), gradient.sum(1)
 
 
 class Linear(CastableLayer):
@@ -29,8 +47,7 @@ class Linear(CastableLayer):
     def forward(self, x: Tensor) -> Tensor:
         weight, bias = self.weights()
         assert bias is not None
-        y = torch.baddbmm(bias[:, None], x.flatten(1, -2), weight.mT)
-        return y.unflatten(1, x.shape[1:-1])
+        return _BatchedLinear.apply(*map(to_autocast_dtype, (x, weight, bias)))
 
     def on_shared_input(self, x: Tensor, shifts: Tensor | None = None) -> Tensor:
         """`self(x + shifts[:, None, None])`, in one product, and without a copy of x for each set.
@@ -59,7 +76,7 @@ class LayerNorm(nn.Module):
 
     def forward(self, x: Tensor) -> Tensor:
         normalised = F.layer_norm(x, x.shape[-1:]).flatten(1, -2)
-        return torch.addcmul(self.bias[:, None], normalised, self.weight[:, None]).view(x.shape)
+        return (normalised * self.weight[:, None] + self.bias[:, None]).view(x.shape)
 
 
 class MLP(nn.Module):

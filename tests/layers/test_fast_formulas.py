@@ -170,7 +170,11 @@ def test_optimising_for_inference_changes_no_output(split, amp, monkeypatch):
         after, _ = model.predict(model.images(batch))
     assert model.backbone.stem.conv1.norm is None
     assert (model.decoder.class_head.weight.dtype == torch.bfloat16) == amp
-    torch.testing.assert_close(after.tensors(), before.tensors())
+    torch.testing.assert_close(after.tensors()[:3], before.tensors()[:3])
+    # BLIP-2 then keeps its norms and its residuals in bf16 too.
+    assert (model.blip2.query_tokens.dtype == torch.bfloat16) == amp
+    difference = (after.predicate_logits - before.predicate_logits).norm()
+    assert difference <= (0.02 if amp else 1e-5) * before.predicate_logits.norm()
 
 
 def test_a_frozen_norm_that_is_loaded_again_is_folded_again():

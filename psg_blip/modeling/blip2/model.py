@@ -13,13 +13,14 @@ from torch import Tensor, nn
 
 from psg_blip.layers.attention import register_attention
 from psg_blip.layers.cuda_graphs import GraphCache, pad_to_few_lengths
+from psg_blip.layers.inference import FrozenNetwork
 from psg_blip.layers.replace import speed_up
 
 CLIP_MEAN = (0.48145466, 0.4578275, 0.40821073)
 CLIP_STD = (0.26862954, 0.26130258, 0.27577711)
 
 
-class Blip2(nn.Module):
+class Blip2(FrozenNetwork):
     """It has no trained weight, and stays in eval mode.
 
     Args:
@@ -87,14 +88,16 @@ class Blip2(nn.Module):
     def read(self, text: Tensor) -> Tensor:
         """The (sentences, W) first token of (sentences, length) ids, read with no image."""
         assert self.embeddings is not None
-        tokens = self.embeddings(text)
-        output = self.qformer(tokens, query_length=0, attention_mask=_padding_mask(text))
-        return output.last_hidden_state[:, 0]
+        with self.in_stored_precision():
+            tokens = self.embeddings(text)
+            output = self.qformer(tokens, query_length=0, attention_mask=self._padding_mask(text))
+        return output.last_hidden_state[:, 0].float()
 
     def _patch_features(self, pixels: Tensor) -> Tensor:
-        features = self.vision_model(pixel_values=pixels).last_hidden_state
-        # LAVIS normalises every token, and transformers' CLIP only the pooled one.
-        return self.vision_model.post_layernorm(features) if self.is_clip else features
+        with self.in_stored_precision():
+            features = self.vision_model(pixel_values=pixels).last_hidden_state
+            # LAVIS normalises every token, and transformers' CLIP only the pooled one.
+            return self.vision_model.post_layernorm(features) if self.is_clip else features
 
     def _query(self, patches: Tensor, text: Tensor | None = None) -> Tensor:
         tokens: Tensor = self.query_tokens.expand(len(patches), -1, -1)
@@ -103,11 +106,19 @@ class Blip2(nn.Module):
         if text is not None:
             assert self.embeddings is not None
             tokens = self.embeddings(text, query_embeds=tokens)
-            mask = _padding_mask(F.pad(text, (num_queries, 0), value=1))
-        output = self.qformer(
-            tokens, query_length=num_queries, attention_mask=mask, encoder_hidden_states=patches
-        )
-        return output.last_hidden_state[:, :num_queries]
+            mask = self._padding_mask(F.pad(text, (num_queries, 0), value=1))
+        with self.in_stored_precision():
+            output = self.qformer(
+                tokens, query_length=num_queries, attention_mask=mask, encoder_hidden_states=patches
+            )
+        return output.last_hidden_state[:, :num_queries].float()
+
+    def _padding_mask(self, ids: Tensor) -> Tensor:
+        """(B, 1, 1, length), to add to attention scores.
+
+        Given a mask of two dimensions, transformers would wait for the device to inspect it.
+        """
+        return torch.where(ids == 0, -torch.inf, 0.0).to(self.query_tokens.dtype)[:, None, None]
 
 
 def _build_vision_model(vision: Mapping[str, Any]) -> Any:
@@ -123,11 +134,3 @@ def _build_vision_model(vision: Mapping[str, Any]) -> Any:
 
 def _forget_graphs(blip2: Blip2, incompatible_keys: object) -> None:
     blip2.graphs.clear()
-
-
-def _padding_mask(ids: Tensor) -> Tensor:
-    """(B, 1, 1, length), to add to attention scores.
-
-    Given a mask of two dimensions, transformers would wait for the device in order to inspect it.
-    """
-    return torch.where(ids == 0, -torch.inf, 0.0)[:, None, None]

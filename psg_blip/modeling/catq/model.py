@@ -12,7 +12,6 @@ from detectron2.modeling import META_ARCH_REGISTRY
 from torch import Tensor, nn
 
 from psg_blip.data.records import Record
-from psg_blip.layers.inference import store_in_bf16
 from psg_blip.modeling.base.counts import StepCounts
 from psg_blip.modeling.base.registries import (
     CONTEXT_FUSION_REGISTRY,
@@ -183,4 +182,4 @@ class CATQ(CatqWeights, MaskModel):
         if self.guidance is not None:
             self.guidance.tokenize("")
         if self.blip2 is not None and self.always_amp:
-            store_in_bf16(self.blip2)
+            self.blip2.store_in_bf16()
