@@ -53,16 +53,17 @@ def save_causes_plot(path: Path, scores: Scores) -> None:
     """
     protocol = protocols_in(scores)[-1]
     k = scores["options"]["ks"][0]
-    names = _confused_predicates(scores["confusion"][protocol])
-    side = max(5, 2 + 0.22 * len(names))
-    figure = _new_figure(width=max(9, side + 1), height=3 + side)
-    top, bottom = figure.subfigures(2, height_ratios=[3, side])
+    names, counts = _confusion_matrix(scores["confusion"][protocol])
+    rows, columns = np.minimum(counts.shape, MAX_CONFUSED_PREDICATES)
+    matrix_height = max(4, 2 + 0.22 * rows)
+    figure = _new_figure(width=max(9, 3 + 0.22 * columns), height=3 + matrix_height)
+    top, bottom = figure.subfigures(2, height_ratios=[3, matrix_height])
 
     for axes, measure in zip(top.subplots(1, 2, sharey=True), (f"R@{k}", f"mR@{k}"), strict=True):
         _draw_causes(axes, scores["causes"][protocol], measure, scores[protocol][measure])
     top.legend(*axes.get_legend_handles_labels(), loc="outside lower right", ncols=2, frameon=False)
     top.suptitle(f"Where the recall is lost, under {protocol}")
-    _draw_confusion(bottom.subplots(), scores["confusion"][protocol], names)
+    _draw_confusion(bottom.subplots(), names, counts)
     _save(figure, path, scores)
 
 
@@ -77,29 +78,31 @@ def _draw_causes(axes: "Axes", causes: Scores, measure: str, recall: float) -> N
     axes.set(xlabel=f"points of {measure}, which is {recall:.1f}", xlim=(0, 1.2 * max(*lost, 1)))
 
 
-def _confused_predicates(confusion: dict[str, dict[str, int]]) -> list[str]:
-    """The true and the predicted predicates, commonest first."""
-    totals = {name: sum(row.values()) for name, row in confusion.items()}
-    for row in confusion.values():
-        totals = dict.fromkeys(row, 0) | totals
-    return sorted(totals, key=lambda name: -totals[name])[:MAX_CONFUSED_PREDICATES]
+def _confusion_matrix(confusion: dict[str, dict[str, int]]) -> tuple[list[str], np.ndarray]:
+    """C names, with the R true predicates first and commonest first; and (R, C) counts."""
+    true_names = sorted(confusion, key=lambda name: -sum(confusion[name].values()))
+    predicted_names = [name for true in true_names for name in confusion[true]]
+    names = list(dict.fromkeys(true_names + predicted_names))
+    counts = np.zeros((len(true_names), len(names)), int)
+    for row, true in enumerate(true_names):
+        counts[row] = [confusion[true].get(name, 0) for name in names]
+    return names, counts
 
 
-def _draw_confusion(axes: "Axes", confusion: dict[str, dict[str, int]], names: list[str]) -> None:
+def _draw_confusion(axes: "Axes", names: list[str], counts: np.ndarray) -> None:
     if not names:
         axes.set_axis_off()
         axes.set_title("No true pair was proposed, so no predicates were confused")
         return
-    rows = [confusion.get(name, {}) for name in names]
-    counts = np.array([[row.get(name, 0) for name in names] for row in rows])
-    totals = np.array([max(sum(row.values()), 1) for row in rows])
-    shares = 100 * counts / totals[:, None]
+    shown = slice(MAX_CONFUSED_PREDICATES)
+    shares = (100 * counts / counts.sum(1, keepdims=True))[shown, shown]
+    names = names[shown]
 
-    image = axes.imshow(shares, cmap="Blues", vmin=0, vmax=100)
-    axes.figure.colorbar(image, ax=axes, label="% of the row", shrink=0.6)
+    image = axes.imshow(shares, cmap="Blues", vmin=0, vmax=100, aspect="auto")
+    axes.figure.colorbar(image, ax=axes, label="% of the row")
     axes.set(title="Predicates of the true pairs that were proposed")
     axes.set(xlabel="predicted", ylabel="true")
-    axes.set_yticks(range(len(names)), _shortened(names), parse_math=False)
+    axes.set_yticks(range(len(shares)), _shortened(names[: len(shares)]), parse_math=False)
     _name_columns(axes, names)
     if len(names) <= MAX_NUMBERED_PREDICATES:
         for row, column in np.argwhere(counts):
