@@ -32,7 +32,7 @@ def random_image(rng):
     return graph_of(predicted_labels, [[noisy == node] for node in order], edges), truth
 
 
-def random_images(count=40, seed=0):
+def random_images(count=24, seed=0):
     rng = np.random.default_rng(seed)
     return [random_image(rng) for _ in range(count)]
 

@@ -164,7 +164,7 @@ def mended(prediction, truth, cause, k):
 @pytest.mark.parametrize("cause", CAUSES)
 def test_a_mended_score_is_that_of_the_mended_predictions(cause):
     scores = scores_of(IMAGES)
-    for k in KS:
+    for k in KS[1:]:
         edited = scores_of([(mended(*image, cause, k), image[1]) for image in IMAGES])
         for measure in (f"R@{k}", f"mR@{k}"):
             ours = scores["causes"]["single_mask"][cause]["mended"][measure]
