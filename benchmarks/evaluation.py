@@ -115,10 +115,11 @@ def coverage(
     """For R and mR, the percentage of simulated test sets whose interval holds the truth."""
     models = SimulatedModels(predicate_counts, np.random.default_rng(0))
     covered = {"R": 0, "mR": 0}
-    for trial in range(trials):
+    weights = np.vstack([np.ones(num_images), *resample_weights(num_images, resamples, seed=0)])
+    weights = np.asfortranarray(weights)
+    for _ in range(trials):
         rows, first_hits, second_hits = models.draw(num_images)
-        weights = np.vstack([np.ones(num_images), *resample_weights(num_images, resamples, trial)])
-        recall = Recall(rows, np.asfortranarray(weights), len(predicate_counts))
+        recall = Recall(rows, weights, len(predicate_counts))
         true_differences = models.true_differences(rows)
         for name, mean in (("R", recall.recall), ("mR", recall.mean_recall)):
             differences = mean(second_hits) - mean(first_hits)
@@ -141,7 +142,7 @@ def main() -> None:
     timing.add_argument("graphs", type=Path, help="predictions for its test images")
     timing.add_argument("--against", type=Path, metavar="CHECKOUT", help="of another version")
     simulation = commands.add_parser("coverage")
-    simulation.add_argument("--trials", type=int, default=1000)
+    simulation.add_argument("--trials", type=int, default=2000)
     for command in (timing, simulation):
         command.add_argument("--images", type=int, default=OPENPSG_TEST_IMAGES)
     args = parser.parse_args()

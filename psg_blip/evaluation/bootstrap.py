@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
-from scipy.special import ndtr, stdtrit
+from scipy.special import stdtrit
 
 CONFIDENCE = 0.95
 MIN_IMAGES = 10  # fewer give no interval, as it would be far too narrow
@@ -38,10 +38,12 @@ def resample_weights(num_images: int, resamples: int, seed: int) -> Iterator[np.
 
 
 def with_interval(value: float, resampled: np.ndarray, num_images: int) -> Difference:
-    """Hesterberg's expanded percentile interval, which widens the plain one as Student's t does.
+    """Student's t interval, with the bootstrap's standard error.
+
+    The resamples' own percentiles are too narrow for mR, where a few rare predicates skew them.
 
     Args:
-        value: the difference on all the images.
+        value: the difference on all the images, in percent.
         resampled: (B,) the difference on each resample, or NaN where it has nothing to count.
         num_images: how many images the score is a mean over.
 
@@ -50,7 +52,7 @@ def with_interval(value: float, resampled: np.ndarray, num_images: int) -> Diffe
     """
     if num_images < MIN_IMAGES:
         return Difference(float(value))
-    t_quantile = stdtrit(num_images - 1, (1 - CONFIDENCE) / 2)
-    tail = ndtr(t_quantile * np.sqrt(num_images / (num_images - 1)))
-    low, high = np.nanquantile(resampled, [tail, 1 - tail])
+    standard_error = np.nanstd(resampled) * np.sqrt(num_images / (num_images - 1))
+    margin = stdtrit(num_images - 1, (1 + CONFIDENCE) / 2) * standard_error
+    low, high = np.clip([value - margin, value + margin], -100, 100)
     return Difference(float(value), float(low), float(high))

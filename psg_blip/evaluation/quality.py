@@ -9,7 +9,7 @@ from scipy.sparse import coo_array
 from psg_blip.structures import SceneGraph, Vocabulary
 
 from .overlap import Overlap
-from .recall import mean_of_numbers
+from .recall import divide
 
 # A match, with its IoU; or a false positive or a miss, with an IoU of 0.
 SEGMENT_ROW = np.dtype([("image", np.int32), ("label", np.int32), ("iou", np.float64)])
@@ -74,7 +74,7 @@ def panoptic_quality(
     is_thing = np.arange(shape[1]) < len(vocabulary.things)
 
     def mean(values: np.ndarray, is_included: np.ndarray) -> np.ndarray:
-        return 100 * mean_of_numbers(np.where(is_included, values, np.nan))
+        return 100 * divide((values * is_included).sum(1), is_included.sum(1))
 
     return {
         "PQ": mean(sq * rq, is_counted),

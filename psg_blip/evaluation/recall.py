@@ -24,6 +24,7 @@ class Recall:
     """
 
     def __init__(self, rows: np.ndarray, weights: np.ndarray, num_predicates: int) -> None:
+        self.extra_draws = weights - 1
         self.overall = _MeanOverImages(rows["image"], np.zeros(len(rows), int), 1, weights)
         self.by_predicate = _MeanOverImages(
             rows["image"], rows["predicate"], num_predicates, weights
@@ -38,8 +39,24 @@ class Recall:
         return self.by_predicate(is_hit)
 
     def mean_recall(self, is_hit: np.ndarray) -> np.ndarray:
-        """(B,) mR in percent: the mean over the predicates that occur."""
-        return mean_of_numbers(self.predicate_recalls(is_hit))
+        """(B,) mR in percent, from (T,) flags: the mean over the predicates that occur.
+
+        A plain resample hides most of the noise of a predicate that has one or two images, and
+        those predicates make most of mR's noise. So each image gets its influence on mR, scaled
+        to give an unbiased variance, and a resample adds that once for each extra draw.
+        """
+        images, predicates = self.by_predicate.cells
+        shares = self.by_predicate.shares(is_hit)
+        _, predicate_of, counts = np.unique(predicates, return_inverse=True, return_counts=True)
+        recalls = np.bincount(predicate_of, shares) / counts
+        mean_recall = recalls.mean()
+
+        # One image cannot differ from its own mean, so it is measured from the mean of all.
+        centres = np.where(counts > 1, recalls, mean_recall)
+        scales = np.sqrt(counts * (counts - 1)).clip(min=1) * len(counts)
+        deviations = (shares - centres[predicate_of]) / scales[predicate_of]
+        influences = np.bincount(images, deviations, self.extra_draws.shape[1])
+        return 100 * (mean_recall + self.extra_draws @ influences)
 
     def at(self, ranks: np.ndarray, ks: tuple[int, ...]) -> dict[str, np.ndarray]:
         """R@K and mR@K by name, each (B,), from the (T,) ranks at which triplets are recalled."""
@@ -63,8 +80,11 @@ class _MeanOverImages:
         self.image_counts = self._weighted_sums(np.ones(len(cells)))  # (B, G)
 
     def __call__(self, is_hit: np.ndarray) -> np.ndarray:
-        shares = np.bincount(self.cell_of, is_hit, len(self.sizes)) / self.sizes
-        return 100 * divide(self._weighted_sums(shares), self.image_counts)
+        return 100 * divide(self._weighted_sums(self.shares(is_hit)), self.image_counts)
+
+    def shares(self, is_hit: np.ndarray) -> np.ndarray:
+        """The share of hits in each cell."""
+        return np.bincount(self.cell_of, is_hit, len(self.sizes)) / self.sizes
 
     def _weighted_sums(self, values: np.ndarray) -> np.ndarray:
         return self.weights @ csr_array((values, self.cells), self.shape)
@@ -73,11 +93,6 @@ class _MeanOverImages:
 def f_score(recall: np.ndarray, mean_recall: np.ndarray) -> np.ndarray:
     """F@K, the harmonic mean of R@K and mR@K. It is 0 where both are."""
     return np.nan_to_num(divide(2 * recall * mean_recall, recall + mean_recall))
-
-
-def mean_of_numbers(values: np.ndarray) -> np.ndarray:
-    """The mean of each row's values that are not NaN. Unlike np.nanmean, it never warns."""
-    return divide(np.nansum(values, 1), np.isfinite(values).sum(1))
 
 
 def divide(numerator: np.ndarray, denominator: np.ndarray) -> np.ndarray:

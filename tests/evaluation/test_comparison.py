@@ -52,7 +52,8 @@ def test_weights_give_the_scores_of_the_resampled_images():
         scores = scores_of([images[i] for i in np.repeat(np.arange(6), counts)])
         expected = scores["single_mask"] | scores["other_recalls"]["single_mask"]
         expected |= scores["panoptic"]
-        assert {name: values[index] for name, values in measures.items()} == pytest.approx(expected)
+        for name in ("R@3", "pairR@3", "zR@3", "ngR@3", "PQ", "SQ", "RQ", "PQ_th", "PQ_st"):
+            assert measures[name][index] == pytest.approx(expected[name])
 
 
 def test_the_interval_is_paired_whatever_the_files_order(dataset):
@@ -65,7 +66,7 @@ def test_the_interval_is_paired_whatever_the_files_order(dataset):
     gains = [100 / len(r["relations"]) * (1 - i % 2) for i, r in enumerate(split.records)]
     margin = 2.069 * np.std(gains, ddof=1) / np.sqrt(24)  # Student's t, of 23 degrees of freedom
     expected = np.mean(gains) + np.array([0, -margin, margin])
-    assert row.differences[0] == pytest.approx(expected, abs=0.15 * margin)
+    assert row.differences[0] == pytest.approx(expected, abs=0.05 * margin)
     assert rows["panoptic", "PQ"].differences == [Difference(0, 0, 0)]
 
     (changes,) = comparison.changes
@@ -82,9 +83,9 @@ def test_too_few_images_give_no_interval():
 
 
 def test_the_interval_covers_95_percent():
-    """400 trials have a standard error of 1.1 points."""
-    covered = coverage(long_tailed_counts()[:12], num_images=60, trials=400, resamples=250)
-    assert covered == pytest.approx({"R": 95, "mR": 95}, abs=3)
+    """With many predicates of one image. 500 trials have a standard error of 1 point."""
+    covered = coverage(long_tailed_counts(), num_images=100, trials=500, resamples=500)
+    assert covered == pytest.approx({"R": 95, "mR": 95}, abs=2.5)
 
 
 def test_names_stay_text(dataset, tmp_path, capsys):
