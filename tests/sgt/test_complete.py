@@ -117,7 +117,8 @@ def test_suggestions_never_count_toward_recall_even_if_right(weights, scenes, tm
         "--relations",
         99,
     )
-    data, results = ("--annotations", scenes / "psg/psg.json", "--image-root", scenes / "coco"), []
+    data = ("--annotations", scenes / "psg/psg.json", "--image-root", scenes / "coco")
+    results = []
     for name in ("plain.jsonl", "right.jsonl", "out/graphs.jsonl"):
         psg_blip("score", tmp_path / name, *data, "--json", tmp_path / "scores.json")
         results.append(scores_in(tmp_path / "scores.json"))
@@ -133,7 +134,7 @@ def test_suggestions_never_count_toward_recall_even_if_right(weights, scenes, tm
 def test_mistakes_are_named(demo, weights, scenes, tmp_path):
     with pytest.raises(PsgError, match="holds the model SGTLayout, and not SGTExpansion"):
         Completer(demo / "layout/model_final.pth")
-    with pytest.raises(PsgError, match="is for `psg-blip complete`"):
+    with pytest.raises(PsgError, match="is for `psg-blip complete"):
         Predictor(weights)
     with pytest.raises(PsgError, match=r"another vocabulary: its classes\[1\] is 'dog'"):
         Completer(weights)(labelled(WORDS, [1]))

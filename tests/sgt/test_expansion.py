@@ -41,17 +41,16 @@ def test_a_masked_class_cannot_leak_nor_can_its_hidden_edges(split, limit):
         graph = labelled(split.vocabulary, [0, 1, 2, 3, 4, label], [(0, 1, 0), *edges])
         return next(model.predict([mask_class(graph, 5, visible)])).class_log_probs
 
-    one, many = [(5, 4, 0)], [(3, 5, 1), (5, 2, 2), (5, 5, 0)]
+    one = [(5, 4, 0)]
+    many = [(3, 5, 1), (5, 2, 2), (5, 5, 0)]
     assert np.array_equal(prediction(0, one, False), prediction(1, many, False))
     assert np.array_equal(prediction(0, one, True), prediction(1, one, True))
     assert not np.allclose(prediction(0, one, True), prediction(0, many, True), atol=0.01)
 
 
 def test_a_training_sample_shows_all_of_a_pair_or_none(split):
-    mapper, record = (
-        MaskingTrainingMapper(stage("expansion", split, "MODEL.SGT.MOST_NODES", 6)[0]),
-        split.records[0],
-    )
+    mapper = MaskingTrainingMapper(stage("expansion", split, "MODEL.SGT.MOST_NODES", 6)[0])
+    record = split.records[0]
     record["relations"] += [[o, s, 1] for s, o, _ in record["relations"]] + [[0, 1, 2]]
     masked = 0
     for seed in range(200):
@@ -87,7 +86,8 @@ def test_scores_worked_out_on_paper():
 
 
 def test_auroc_against_all_pairs():
-    scores, positive = np.random.randint(9, size=80), np.random.rand(80) < 0.3
+    scores = np.random.randint(9, size=80)
+    positive = np.random.rand(80) < 0.3
     signs = np.sign(scores[positive, None] - scores[~positive])
     assert (
         auroc(scores, positive) == pytest.approx(50 * (signs.mean() + 1))
@@ -115,7 +115,8 @@ def test_the_prior_uses_what_a_masked_graph_shows():
     """Cats are on grass, and dogs are near it. Only dogs are seen with sky."""
     records = [record([0, 2], [[0, 1, 0]])] * 30 + [record([1, 2, 3], [[0, 1, 1]])] * 20
     prior = FrequencyPrior(records, WORDS)
-    cat, dog = labelled(WORDS, [0, 2], [(0, 1, 0)]), labelled(WORDS, [1, 2], [(0, 1, 1)])
+    cat = labelled(WORDS, [0, 2], [(0, 1, 0)])
+    dog = labelled(WORDS, [1, 2], [(0, 1, 1)])
     assert np.exp(prior.predicate_scores(mask_relation(dog, 0, 1)))[1] == pytest.approx(
         (20 + 21 / 53) / 21
     )
@@ -131,7 +132,8 @@ def test_it_learns_from_the_annotation_file_alone_what_a_class_pair_cannot_tell(
     """A cat's predicate to the grass is that of the dog to the sky. Some graphs are large."""
     data = []
     for index in range(300):
-        p, spare = int(np.random.randint(3)), [2] * 3 * (index % 50 == 0)
+        p = int(np.random.randint(3))
+        spare = [2] * 3 * (index % 50 == 0)
         data.append(record([0, 2, 1, 3, *spare], [[0, 1, p], [2, 3, p]], str(index)))
     names = {
         "thing_classes": WORDS.things,

@@ -15,7 +15,8 @@ from tests.sgt.helpers import stage
 
 
 def test_painting_against_resizing_each_tile():
-    tiles, boxes = torch.randn(1, 3, TILE, TILE, 2), [(2, 1, 22, 13), (10, 5, 15, 20), (0, 0, 0, 0)]
+    tiles = torch.randn(1, 3, TILE, TILE, 2)
+    boxes = [(2, 1, 22, 13), (10, 5, 15, 20), (0, 0, 0, 0)]
     expected = torch.zeros(1, 2, 20, 30)
     for tile, (x0, y0, x1, y1) in zip(tiles[0], boxes[:2], strict=False):
         expected[..., y0:y1, x0:x1] += F.interpolate(
@@ -82,7 +83,9 @@ def test_l1_worked_out_on_paper(split):
     }
 
 
-@pytest.mark.parametrize("name", ["expansion", "layout", "image"])
+@pytest.mark.parametrize(
+    "name", [pytest.param("expansion", marks=pytest.mark.soak), "layout", "image"]
+)
 def test_two_processes_resume_exactly_and_step_as_one_does(scenes, tmp_path, name):
     def train(folder, processes):
         options = "SOLVER.MAX_ITER 3 SOLVER.CHECKPOINT_PERIOD 1"

@@ -59,17 +59,16 @@ def test_mean_boxes_with_or_without_annotated_boxes(split):
 def test_a_crop_shows_what_the_true_boxes_say_even_if_flipped(split, seed):
     cfg, _ = stage("image", split)
     sample = CropMapper(cfg)(split.records[seed], np.random.default_rng(seed))
-    inside, window = (
-        ~reaches_beyond(sample["boxes"], sample["window"]),
-        (slice(None), *sample["image_margins"].window((128, 128))),
-    )
+    inside = ~reaches_beyond(sample["boxes"], sample["window"])
+    window = (slice(None), *sample["image_margins"].window((128, 128)))
     np.testing.assert_allclose(sample["visible_boxes"][inside], sample["boxes"][inside], atol=1e-6)
     assert np.array_equal(sample["image"][window], sample["target_image"][window])
     assert (
         not np.array_equal(sample["image"], sample["target_image"])
         and not sample["visible_boxes"][sample["is_new"]].any()
     )
-    ids, node = sample["graph"].masks.pixels, np.flatnonzero(~sample["is_new"])[-1]
+    ids = sample["graph"].masks.pixels
+    node = np.flatnonzero(~sample["is_new"])[-1]
     colour = sample["target_image"][:, ids == node + 1].mean(1)
     np.testing.assert_allclose(sample["colours"][node], colour / 127.5 - 1, atol=1e-5)
 
@@ -77,8 +76,10 @@ def test_a_crop_shows_what_the_true_boxes_say_even_if_flipped(split, seed):
 @pytest.mark.parametrize("name", ["layout", "image"])
 def test_nothing_beyond_the_frame_reaches_a_model(split, tmp_path, name):
     cfg, model = stage(name, split, "INPUT.MIN_SIZE_TEST", 48)
-    record, mapper = split.records[0], CropMapper(cfg, split)
-    sample, other = mapper(record), np.random.randint(255, size=(128, 128, 3), dtype=np.uint8)
+    record = split.records[0]
+    mapper = CropMapper(cfg, split)
+    sample = mapper(record)
+    other = np.random.randint(255, size=(128, 128, 3), dtype=np.uint8)
     other[sample["margins"].window(other.shape)] = sample["photo"]
     cv2.imwrite(tmp_path / "other.png", other[..., ::-1])
     changed = mapper(record | {"file_name": str(tmp_path / "other.png")})
@@ -90,14 +91,13 @@ def test_nothing_beyond_the_frame_reaches_a_model(split, tmp_path, name):
 @pytest.mark.parametrize("limit", [32, 3])
 def test_new_boxes_lie_beyond_the_frame_and_only_cut_ones_grow(split, limit):
     cfg, model = stage("layout", split, "MODEL.SGT.MOST_NODES", limit)
-    record, margins = split.records[0], Margins(40, 0, 30, 0)
+    record = split.records[0]
+    margins = Margins(40, 0, 30, 0)
     graph = true_graph(record, split.vocabulary, record_id_map(record))
     twins = Suggestions(np.array([2, 2]), np.ones(2), np.zeros((0, 3), int), np.zeros(0))
     sample = canvas_sample(record_photo(record), graph.joined(twins), margins, cfg.INPUT)
-    boxes, seen = (
-        model([sample])[0]["boxes"] * (198, 128, 198, 128),
-        graph.masks.run_lengths().boxes() + (40, 0, 40, 0),
-    )
+    boxes = model([sample])[0]["boxes"] * (198, 128, 198, 128)
+    seen = graph.masks.run_lengths().boxes() + (40, 0, 40, 0)
     left, right = sorted(boxes[-2:].tolist())
     assert 0 <= left[0] < left[2] <= 40.01 and 167.99 <= right[0] < right[2] <= 198.01
     cut = (seen[:, 0] < 43) | (seen[:, 2] > 165)

@@ -60,11 +60,9 @@ def test_a_photos_own_pixels_come_back(weights, tmp_path, size):
         tmp_path / "out",
         *margins,
     )
-    wider, top, left = (
-        read_photo(tmp_path / "out/4_outpainted.png"),
-        -(-size[0] // 2),
-        -(-size[1] // 10),
-    )
+    wider = read_photo(tmp_path / "out/4_outpainted.png")
+    top = -(-size[0] // 2)
+    left = -(-size[1] // 10)
     assert wider.shape[:2] == (size[0] + 2 * top, size[1] + left)
     assert np.array_equal(wider[top:-top, left:], read_photo(tmp_path / "a.jpg"))
 
@@ -81,7 +79,8 @@ def test_running_on_from_a_graph_gives_the_same_photo_until_it_is_edited(demo, w
     assert np.array_equal(run_on("same"), first)
     content["nodes"].insert(0, {"id": 99, "label": " Cross"})
     assert not np.array_equal(run_on("more"), first)
-    content["nodes"], content["edges"] = content["nodes"][:1], []
+    content["nodes"] = content["nodes"][:1]
+    content["edges"] = []
     one = run_on("one")
     content["nodes"] = []
     assert not np.array_equal(run_on("none"), one)
@@ -132,7 +131,8 @@ def test_mistakes_are_named(weights, expanded):
         Outpainter(weights[2:])
     with pytest.raises(PsgError, match="give one"):
         Outpainter(weights + weights[:1])
-    outpainter, photo = Outpainter(weights[1:3]), np.zeros((9, 9, 3), np.uint8)
+    outpainter = Outpainter(weights[1:3])
+    photo = np.zeros((9, 9, 3), np.uint8)
     with pytest.raises(PsgError, match="such as CATQ"):
         outpainter.expand(photo, outpainter.margins(photo, 1))
     for shares in ({"left": -0.1}, {"top": 0.6, "bottom": 0.6}, {"left": float("nan")}, {}):

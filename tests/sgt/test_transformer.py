@@ -6,7 +6,9 @@ from psg_blip.sgt.data.masking import MaskedGraph
 from psg_blip.sgt.modeling import transformer
 from tests.sgt.helpers import labelled, random_graph, stage
 
-NODES, DIM, HIDDEN = 4, 6, 5
+NODES = 4
+DIM = 6
+HIDDEN = 5
 
 
 def inputs():
@@ -18,10 +20,8 @@ def inputs():
 
 def weigh(module, layers, vectors):
     """The MLP on the concatenated vectors."""
-    first, bias = (
-        torch.cat([layer.weight for layer in layers], 1),
-        sum(layer.bias for layer in layers),
-    )
+    first = torch.cat([layer.weight for layer in layers], 1)
+    bias = sum(layer.bias for layer in layers)
     return module.weigh.weight @ (first @ torch.cat(vectors) + bias).relu()
 
 
@@ -30,10 +30,13 @@ def attend(module, scores, values):
 
 
 def test_node_attention_against_a_loop():
-    module, (nodes, edges, padding) = transformer.NodeAttention(DIM), inputs()
-    result, layers = module(nodes, edges, padding), (module.query, module.key, module.edge_key)
+    module = transformer.NodeAttention(DIM)
+    (nodes, edges, padding) = inputs()
+    result = module(nodes, edges, padding)
+    layers = (module.query, module.key, module.edge_key)
     for b, count in enumerate((NODES, NODES - 1)):
-        h, e = nodes[b], edges[b]
+        h = nodes[b]
+        e = edges[b]
         for i in range(count):
             scores = [weigh(module, layers, (h[i], h[j], e[i, j])) for j in range(count)]
             values = [module.value(h[j]) + module.edge_value(e[i, j]) for j in range(count)]
@@ -43,10 +46,12 @@ def test_node_attention_against_a_loop():
 @pytest.mark.parametrize("at_once", [1, 10**6])
 def test_edge_attention_against_a_loop(at_once, monkeypatch):
     monkeypatch.setattr(transformer, "TRIPLES_PER_CHUNK", at_once)
-    module, (nodes, edges, padding) = transformer.EdgeAttention(DIM, HIDDEN), inputs()
+    module = transformer.EdgeAttention(DIM, HIDDEN)
+    (nodes, edges, padding) = inputs()
     result = module(nodes, edges, padding)
     for b, count in enumerate((NODES, NODES - 1)):
-        h, e = nodes[b], edges[b]
+        h = nodes[b]
+        e = edges[b]
         for i, j in np.ndindex(count, count):
             others = [(e[i, k], module.subject, h[i]) for k in range(count)]
             others += [(e[k, j], module.object, h[j]) for k in range(count)]
@@ -61,7 +66,8 @@ def test_edge_attention_against_a_loop(at_once, monkeypatch):
 
 def test_reordering_the_nodes_reorders_the_output(split):
     _, model = stage("expansion", split)
-    graph, order = random_graph(split.vocabulary, 7, 9), np.random.permutation(7)
+    graph = random_graph(split.vocabulary, 7, 9)
+    order = np.random.permutation(7)
     graph.labels[2] = -1
     before = model.logits([MaskedGraph(graph, isolated_node=3)])
     after = model.logits(
@@ -76,7 +82,8 @@ def test_reordering_the_nodes_reorders_the_output(split):
 def test_padding_changes_nothing(split):
     _, model = stage("expansion", split)
     small, large = (MaskedGraph(random_graph(split.vocabulary, nodes, 5)) for nodes in (3, 8))
-    alone, together = model.logits([small]), model.logits([small, large])
+    alone = model.logits([small])
+    together = model.logits([small, large])
     torch.testing.assert_close(together[0][:1, :3], alone[0])
     torch.testing.assert_close(together[1][:1, :3, :3], alone[1])
 
@@ -87,7 +94,8 @@ def test_a_converse_is_written_only_where_there_is_no_relation(split, converses)
     graph = labelled(
         split.vocabulary, [0, 1, 2], [(0, 1, 0), (1, 2, 1), (1, 2, 1), (1, 2, 2), (2, 1, 0)]
     )
-    edges, vectors = embedding([graph])[1][0], embedding.predicates()
+    edges = embedding([graph])[1][0]
+    vectors = embedding.predicates()
     torch.testing.assert_close(
         edges[1, 0], embedding.converter(vectors[0]) if converses else embedding.empty
     )

@@ -68,8 +68,8 @@ def from_official(official: State, cfg: CfgNode, source: str) -> State:
     """
     _require_settings(official_settings(official, source), cfg, source)
 
-    backbone = {}
-    heads = {}
+    backbone: State = {}
+    heads: State = {}
     for key, tensor in official.items():
         if key.startswith("criterion.") or key.endswith("relative_position_index"):
             continue  # constants that our model computes itself

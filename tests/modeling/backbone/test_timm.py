@@ -42,10 +42,8 @@ def test_pretrained_features_are_timms_own_under_any_normalisation():
         "MODEL.BACKBONE.FREEZE_AT",
         3,
     )
-    image, theirs = (
-        torch.randint(256, (3, 64, 96)),
-        timm.create_model("resnet18.a1_in1k", pretrained=True).eval(),
-    )
+    image = torch.randint(256, (3, 64, 96))
+    theirs = timm.create_model("resnet18.a1_in1k", pretrained=True).eval()
     mean, std = (torch.tensor(theirs.pretrained_cfg[key])[:, None, None] for key in ("mean", "std"))
     expected = theirs.forward_features((image / 255 - mean)[None] / std)
     torch.testing.assert_close(model.features([image])["res5"], expected, atol=1e-3, rtol=0)

@@ -22,7 +22,10 @@ MODES = pytest.mark.parametrize("mode", ["predcls", "sgcls"])
 def test_the_factorised_update_against_enumeration(rounds, monkeypatch):
     """A variable's logit is the graph's expected energy, over all labellings of the others."""
     monkeypatch.setattr("psg_blip.modeling.crf.energy.PAIRS_PER_CHUNK", 6)
-    nodes, classes, predicates, rank = 3, 2, 2, 4
+    nodes = 3
+    classes = 2
+    predicates = 2
+    rank = 4
     shapes = (
         (nodes, classes),
         (classes, rank),
@@ -34,10 +37,8 @@ def test_the_factorised_update_against_enumeration(rounds, monkeypatch):
     unary, s, o, z, w, b = inputs = [
         torch.randn(shape, dtype=torch.double, requires_grad=True) for shape in shapes
     ]
-    pairs, potential = (
-        list(permutations(range(nodes), 2)),
-        torch.einsum("ck,dk,ijk,pk->ijcdp", s, o, z, w) + b,
-    )
+    pairs = list(permutations(range(nodes), 2))
+    potential = torch.einsum("ck,dk,ijk,pk->ijcdp", s, o, z, w) + b
     every = torch.tensor(
         list(product(range(2), repeat=nodes + len(pairs)))
     )  # a column for each node, then each edge
@@ -59,10 +60,8 @@ def test_the_factorised_update_against_enumeration(rounds, monkeypatch):
     node, edge = mean_field(
         unary[None], (s, o), (z * (1 - torch.eye(nodes))[..., None])[None], w, b, rounds
     )
-    ours, probe = (
-        torch.cat([node[0], torch.stack([edge[0, i, j] for i, j in pairs])]).softmax(1),
-        torch.randn(9, 2),
-    )
+    ours = torch.cat([node[0], torch.stack([edge[0, i, j] for i, j in pairs])]).softmax(1)
+    probe = torch.randn(9, 2)
     torch.testing.assert_close(
         *((y, *torch.autograd.grad((y * probe).sum(), inputs)) for y in (ours, torch.stack(q)))
     )
@@ -77,11 +76,10 @@ def test_pooling_against_dense_masks():
         .astype(np.int32)
     )
     pixels[41, 21] = 9  # between the pixels that are read
-    maps, masks = (
-        [torch.randn(1, 5, 64 // stride, 64 // stride) for stride in (8, 32)],
-        IdMap(pixels, np.array([3, 1, 9])),
-    )
-    regions, expected = pool_regions(maps, [masks], [(50, 60)]), []
+    maps = [torch.randn(1, 5, 64 // stride, 64 // stride) for stride in (8, 32)]
+    masks = IdMap(pixels, np.array([3, 1, 9]))
+    regions = pool_regions(maps, [masks], [(50, 60)])
+    expected = []
     for index, level in product(range(3), maps):
         full = F.interpolate(level, (64, 64))[0, :, :50, :60]
         expected.append(F.layer_norm(full[:, torch.from_numpy(masks.dense(index))].mean(1), (5,)))
@@ -91,7 +89,8 @@ def test_pooling_against_dense_masks():
 
 @pytest.mark.parametrize("scale", [1, 4, 24])
 def test_pooling_does_not_depend_on_the_masks_scale(scale):
-    pixels, maps = np.random.default_rng(0).integers(3, size=(4, 8)), [torch.randn(1, 5, 4, 8)]
+    pixels = np.random.default_rng(0).integers(3, size=(4, 8))
+    maps = [torch.randn(1, 5, 4, 8)]
     regions = pool_regions(
         maps, [IdMap(pixels.repeat(scale, 0).repeat(scale, 1), np.array([1, 2]))], [(32, 64)]
     )
@@ -111,7 +110,8 @@ def test_the_losses_do_not_depend_on_the_batch(split, mode):
     for sample, nodes in zip(batch, ([], [0], [0, 1, 2]), strict=False):
         sample["graph"] = sample["graph"].select_nodes(nodes)
     counts = StepCounts.of([sample["graph"] for sample in batch], 0, model.device)
-    together, apart = model(batch, counts), [model([sample], counts) for sample in batch]
+    together = model(batch, counts)
+    apart = [model([sample], counts) for sample in batch]
     assert ("loss_nodes" in together) == (mode == "sgcls")
     torch.testing.assert_close(
         together, {name: sum(part[name] for part in apart) for name in together}

@@ -42,7 +42,8 @@ def test_the_classifier_against_its_formula_and_after_each_kind_of_change():
     cfg = config(
         "MODEL.GCN.ENABLED", True, "MODEL.LABELS.VECTORS", "one-hot", "MODEL.GCN.HIDDEN", 7
     )
-    layer, x = label_classifier(cfg.MODEL, "predicates", 3, 5, none=True), torch.randn(2, 5)
+    layer = label_classifier(cfg.MODEL, "predicates", 3, 5, none=True)
+    x = torch.randn(2, 5)
     layer.graph.fill(LabelStatistics(RECORDS, WORDS))
 
     @torch.no_grad()
