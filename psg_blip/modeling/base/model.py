@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 from collections import defaultdict
 from collections.abc import Hashable, Iterable
+from functools import reduce
 
 import torch
 from detectron2.config import CfgNode
@@ -12,6 +13,7 @@ from psg_blip.config import Keys
 from psg_blip.config.models import scored_mode
 from psg_blip.data.records import Record
 from psg_blip.data.statistics import LabelStatistics
+from psg_blip.layers.device import seeded
 from psg_blip.structures import SceneGraph, Vocabulary
 from psg_blip.utils.errors import PsgError
 
@@ -127,11 +129,13 @@ class BaseModel(ModelWeights, nn.Module, ABC):
         batch = [_with_seed(sample) for sample in batch]
         parts = defaultdict(list)
         for group in groups:
-            for name, loss in self.losses([batch[index] for index in group], counts).items():
+            samples = [batch[index] for index in group]
+            # The seed makes a resumed run repeat the draws of dropout and of stochastic depth.
+            with seeded(self.device, samples[0]["seed"]):
+                losses = self.losses(samples, counts)
+            for name, loss in losses.items():
                 parts[name].append(loss)
-        if len(groups) == 1:
-            return {name: losses[0] for name, losses in parts.items()}
-        return {name: torch.stack(losses).sum() for name, losses in parts.items()}
+        return {name: reduce(torch.add, per_group) for name, per_group in parts.items()}
 
     @torch.no_grad()
     def _ordered_outputs(self, batch: list[Record], groups: list[list[int]]) -> list[Record]:

@@ -16,7 +16,6 @@ from psg_blip.layers.casting import (
     full_precision,
     weights_cast_together,
 )
-from psg_blip.layers.device import seeded
 from psg_blip.modeling.base.counts import StepCounts
 from psg_blip.modeling.base.image_model import ImageModel, photo_size
 from psg_blip.modeling.base.model import require_finite
@@ -104,8 +103,7 @@ class MaskModel(ImageModel):
 
     def losses(self, batch: list[Record], counts: StepCounts) -> dict[str, Tensor]:
         graphs = [sample["graph"] for sample in batch]
-        # The seed makes a resumed run repeat the draws of dropout and of stochastic depth.
-        with seeded(self.device, batch[0]["seed"]), weights_cast_together(self._castable_parts):
+        with weights_cast_together(self._castable_parts):
             predictions, further_losses = self.predict(self.images(batch), graphs)
         losses = self.set_losses(predictions, batch, counts)
         return losses | {name: loss / counts.images for name, loss in further_losses.items()}
