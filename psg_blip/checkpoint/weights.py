@@ -13,7 +13,7 @@ from psg_blip.data.coco import COCO
 from psg_blip.data.trained_on import TrainedOn
 from psg_blip.modeling.base.model import BaseModel
 from psg_blip.modeling.base.part_keys import user_predicate_parts
-from psg_blip.modeling.mask2former.convert import from_official
+from psg_blip.modeling.mask2former.convert import from_official, require_same_swin_model
 from psg_blip.structures import Vocabulary
 from psg_blip.utils.errors import PsgError
 from psg_blip.utils.weight_files import State, load_exactly, read_file, tensors_of
@@ -28,10 +28,10 @@ _DAMAGE = (AssertionError, AttributeError, KeyError, RecursionError, TypeError, 
 
 
 class Weights:
-    """A psg-blip checkpoint, a packed model, or an official Mask2Former file.
+    """A psg-blip checkpoint, a packed model, or a Mask2Former: an official file or transformers'.
 
     Args:
-        source: a file's path or URL, or a packed model's folder or hub name.
+        source: a file's path or URL, or a model's folder or hub name.
         content: what `read_file(source)` returned, if the caller has already read it.
 
     Attributes:
@@ -128,6 +128,8 @@ class Weights:
                 labels, and parts that are added or replaced.
             cfg: the config that it was built from.
         """
+        if model.finds_masks and "pixel_decoder" in parts_of(self.state):
+            require_same_swin_model(self.config, cfg, self.source)
         transfer(
             self._converted(cfg),
             model,

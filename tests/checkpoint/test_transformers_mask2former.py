@@ -126,6 +126,11 @@ def test_catq_starts_from_it(theirs, folder):
     norm = theirs.model.pixel_level_module.encoder.hidden_states_norms["stage4"]
     torch.testing.assert_close(model.backbone.norms[3].weight, norm.weight)
 
+    # The number of heads leaves no trace in the shapes.
+    cfg.MODEL.DECODER.HEADS = 2
+    with pytest.raises(PsgError, match=r"model needs MODEL.DECODER.HEADS 4\. "):
+        Weights(cfg.MODEL.WEIGHTS).initialise(model, cfg)
+
 
 @pytest.mark.parametrize(
     ("change", "message"),

@@ -77,7 +77,7 @@ def test_running_on_from_a_graph_gives_the_same_photo_until_it_is_edited(demo, w
     content = json.loads((demo / "result1/expanded.json").read_text())
     first = read_photo(demo / "result1/4_outpainted.png")
     assert np.array_equal(run_on("same"), first)
-    content["nodes"].insert(0, {"id": 99, "label": " Cross"})
+    content["nodes"].insert(0, {"id": 99, "label": " Ｃross"})
     assert not np.array_equal(run_on("more"), first)
     content["nodes"] = content["nodes"][:1]
     content["edges"] = []

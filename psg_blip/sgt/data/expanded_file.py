@@ -4,6 +4,7 @@ docs/formats.md describes the format.
 """
 
 import json
+import unicodedata
 from collections.abc import Sequence
 from difflib import get_close_matches
 from pathlib import Path
@@ -162,7 +163,7 @@ def _to_graph(file: ExpandedFile, vocabulary: Vocabulary) -> SceneGraph:
 
 
 def _normalised(name: str) -> str:
-    return " ".join(name.casefold().split())
+    return " ".join(unicodedata.normalize("NFKC", name).casefold().split())
 
 
 def _find_name(name: str, names: tuple[str, ...], place: str) -> int:
