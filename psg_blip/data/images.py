@@ -25,6 +25,11 @@ def fitted_size(
     return max(1, int(height * scale + 0.5)), max(1, int(width * scale + 0.5))
 
 
+def size_within(size: tuple[int, ...], max_side: int) -> tuple[int, int]:
+    """Shrink a size, or an image's shape, until no side is over `max_side`. It never grows."""
+    return min((size[0], size[1]), fitted_size(size, max_side, max_side))
+
+
 def resize_photo(image: np.ndarray, size: tuple[int, int]) -> np.ndarray:
     """Resize an (H, W, 3) image: by the mean of areas if it shrinks, and otherwise bilinearly."""
     is_shrinking = size < image.shape[:2]
@@ -39,8 +44,7 @@ def resize_id_map(ids: np.ndarray, size: tuple[int, int]) -> np.ndarray:
 
 def shrunk_for_pictures(photo: np.ndarray) -> np.ndarray:
     """A copy of an (H, W, 3) photo with no side over `PREVIEW_SIDE`. It is never enlarged."""
-    preview_size = fitted_size(photo.shape, PREVIEW_SIDE, PREVIEW_SIDE)
-    return resize_photo(photo, min(photo.shape[:2], preview_size))
+    return resize_photo(photo, size_within(photo.shape, PREVIEW_SIDE))
 
 
 def read_id_map(path: str | Path) -> np.ndarray:

@@ -28,6 +28,7 @@ from psg_blip.formats.labels import (
     Labels,
     Relation,
 )
+from psg_blip.structures.masks import RunLengths
 from psg_blip.utils.errors import PsgError, first_few
 
 from .brush import decode_brush
@@ -86,7 +87,10 @@ class _Annotation(msgspec.Struct):
 
 
 class _Meta(msgspec.Struct):
-    stuff_classes: list[str] = []  # `psg-blip export` writes this
+    """What `psg-blip export` adds to a task."""
+
+    stuff_classes: list[str] = []
+    photo_size: tuple[Index, Index] | None = None  # the editor may have shown a smaller copy
 
 
 class _Task(msgspec.Struct):
@@ -105,12 +109,14 @@ class _TaskReader:
 
     def __call__(self, key: str, task: _Task) -> LabelledPhoto | None:
         task_id = key if task.id is None else task.id
-        self.stuff.update(task.meta.stuff_classes if task.meta else ())
+        meta = task.meta or _Meta()
+        self.stuff.update(meta.stuff_classes)
         notices: set[str] = set()
         photo = None
         annotation = _choose_annotation(task.annotations, notices)
         if annotation:
             photo = _read_annotation(annotation, task_id, _photo_name(task.data), notices)
+            _enlarge(photo, meta.photo_size)
         for notice in sorted(notices):
             self.tasks_of_notice[notice].append(task_id)
         return photo
@@ -179,6 +185,24 @@ def _read_annotation(
         if result.type == "relation":
             relations += _read_relation(result, index_of_region, notices)
     return LabelledPhoto(task_id, file_name, size, objects, list(dict.fromkeys(relations)))
+
+
+def _enlarge(photo: LabelledPhoto, size: tuple[int, int] | None) -> None:
+    """Scale the labels from the copy that the editor showed to the original photo."""
+    shown_size = photo.size
+    if size is None or shown_size is None or size == shown_size:
+        return
+    if size_fault(*size) or size[0] < shown_size[0] or size[1] < shown_size[1]:
+        raise ValueError(f"its meta.photo_size is {size}, but its regions have {shown_size}")
+    y_scale = size[0] / shown_size[0]
+    x_scale = size[1] / shown_size[1]
+    for labelled in photo.objects:
+        if labelled.mask:
+            labelled.mask = RunLengths([labelled.mask], shown_size).enlarged(size).rles[0]
+        if labelled.box:
+            left, top, right, bottom = labelled.box
+            labelled.box = (left * x_scale, top * y_scale, right * x_scale, bottom * y_scale)
+    photo.size = size
 
 
 def _photo_size(results: list[_Result]) -> tuple[int, int] | None:

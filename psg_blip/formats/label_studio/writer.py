@@ -8,12 +8,15 @@ from typing import Any
 from urllib.parse import quote
 
 import msgspec
+import numpy as np
 import PIL.Image
 
 from psg_blip.data.coco import COCO
+from psg_blip.data.images import resize_photo, size_within
 from psg_blip.data.photos import read_photo
 from psg_blip.formats.graphs.reader import Entry
 from psg_blip.structures import SceneGraph, Vocabulary
+from psg_blip.structures.masks import IdMap
 from psg_blip.utils.errors import PsgError, errors_at
 
 from .brush import encode_brush
@@ -24,6 +27,7 @@ CONFIG_FILE = "config.xml"
 PHOTO_FOLDER = "photos"
 MODEL_VERSION = "psg-blip"
 JPEG_QUALITY = 95
+MAX_SIDE = 1600  # of a photo's copy. The editor keeps a whole picture in memory for each mask.
 MAX_RELATIONS = 20  # by default; more arrows than this hide the photo
 
 Json = dict[str, Any]
@@ -88,7 +92,7 @@ def next_steps(folder: Path) -> str:
 
 
 def _copy_photo(entry: Entry, image_root: Path, folder: Path, used_names: Counter[str]) -> str:
-    """Save the photo as an upright JPEG file, and return its path from the folder.
+    """Save the photo as a small upright JPEG file, and return its path from the folder.
 
     Browsers cannot show every format, and do not all obey every format's EXIF tag.
     """
@@ -108,7 +112,8 @@ def _copy_photo(entry: Entry, image_root: Path, folder: Path, used_names: Counte
     uses = used_names[path.stem.casefold()]
     copy = Path(PHOTO_FOLDER, str(uses) if uses > 1 else "", f"{path.stem}.jpg")
     (folder / copy).parent.mkdir(parents=True, exist_ok=True)
-    PIL.Image.fromarray(photo).save(folder / copy, quality=JPEG_QUALITY)
+    shown = resize_photo(photo, size_within(photo.shape, MAX_SIDE))
+    PIL.Image.fromarray(shown).save(folder / copy, quality=JPEG_QUALITY)
     return copy.as_posix()
 
 
@@ -117,7 +122,7 @@ def _task(entry: Entry, copy: str, stuff: Sequence[str], top_k: int) -> Json:
     results = _regions(entry.graph) + _relations(entry.graph.select_edges(slice(top_k)))
     return {
         "data": {"image": LOCAL_FILES_URL + quote(copy), "file_name": entry.file_name},
-        "meta": {"stuff_classes": stuff},
+        "meta": {"stuff_classes": stuff, "photo_size": entry.graph.masks.size},
         "predictions": [{"model_version": MODEL_VERSION, "result": results}],
     }
 
@@ -128,8 +133,9 @@ def _region_id(node: int) -> str:
 
 def _regions(graph: SceneGraph) -> list[Json]:
     """A region is two results with one id: its mask, and its class."""
-    masks = graph.masks.run_lengths()
-    height, width = masks.size
+    height, width = size_within(graph.masks.size, MAX_SIDE)
+    pixels = graph.masks.run_lengths().paint((height, width))
+    masks = IdMap(pixels, np.arange(1, len(graph.labels) + 1))
     results = []
     for node, label in enumerate(graph.labels):
         region = {

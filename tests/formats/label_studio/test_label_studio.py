@@ -13,6 +13,7 @@ on the large circle and a key point. Another rectangle was turned by 90° about 
 
 import json
 import sys
+from dataclasses import replace
 from pathlib import Path
 from urllib.parse import parse_qs, urlsplit
 from xml.etree import ElementTree
@@ -24,6 +25,7 @@ import pytest
 from psg_blip import PsgError
 from psg_blip.data.photos import read_photo
 from psg_blip.data.records import load_split, true_graph
+from psg_blip.formats.graphs.writer import encode_graph
 from psg_blip.formats.label_file import LabelFile
 from psg_blip.formats.label_studio import LABEL_STUDIO, brush
 from psg_blip.structures.masks import RunLengths
@@ -116,6 +118,26 @@ def test_an_untouched_task_comes_back_as_its_prediction(graphs):
     assert split.vocabulary.stuff == ("sand", "stone")
     assert str(graph) == str(graphs[0])
     assert graph.masks == graphs[0].masks.run_lengths()
+
+
+def test_a_large_photo_is_shown_small_and_comes_back_at_its_size(graphs):
+    masks = graphs[1].masks.run_lengths().enlarged((1000, 2400))
+    PIL.Image.new("RGB", (2400, 1000)).save("large.jpg")
+    line = encode_graph(replace(graphs[1], masks=masks), "large.jpg", "large.jpg")
+    Path("graphs.jsonl").write_bytes(line)
+    psg_blip(*EXPORT)
+    assert read_photo("tasks/photos/large.jpg").shape == (667, 1600, 3)
+
+    (task,) = load("tasks/tasks.json")
+    results = task["predictions"][0]["result"]
+    box = {"x": 10, "y": 20, "width": 30, "height": 40, "rectanglelabels": ["box"]}
+    results.append(results[0] | {"id": "new", "type": "rectanglelabels", "value": box})
+    (photo,) = read([task | {"annotations": [{"result": results}]}]).photos
+    assert photo.size == (1000, 2400)
+    assert photo.objects.pop().box == pytest.approx((240, 200, 960, 600))
+    back = RunLengths([labelled.mask for labelled in photo.objects], photo.size)
+    assert np.abs(back.boxes() - masks.boxes()).max() <= 1
+    assert (back.paint() == masks.paint()).mean() > 0.998
 
 
 def test_a_corrected_task_comes_back_with_its_corrections(graphs):
