@@ -26,7 +26,7 @@ def photo_paths(root: Path, count: int) -> tuple[Path, ...]:
 
 
 class Predicting(Inference):
-    """The command, once its model is loaded; or the model alone, on photos that are ready for it."""
+    """The command, once its model is loaded; or the model alone, on photos that are resized."""
 
     def __init__(self, file: str, device: str, only_model: bool) -> None:
         super().__init__(file, device, ["MODEL.DECODER.SLOTS", "100"], resize=True)

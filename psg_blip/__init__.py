@@ -1,11 +1,14 @@
-"""Panoptic scene graph generation on Detectron2. Importing registers the models, psg_train and psg_test."""
+"""Panoptic scene graph generation on Detectron2.
+
+Importing the package registers its models, and the datasets psg_train and psg_test.
+"""
 
 from importlib.util import find_spec
 
 if find_spec("detectron2") is None:
     raise ImportError(
-        "psg-blip needs detectron2, which is not on PyPI. Install it with `conda install -c conda-forge detectron2`, "
-        "or run `make env` in a checkout of psg-blip."
+        "psg-blip needs detectron2, which is not on PyPI. Install it with "
+        "`conda install -c conda-forge detectron2`, or run `make env` in a checkout of psg-blip."
     )
 
 from detectron2.utils.file_io import PathManager
@@ -40,7 +43,6 @@ __all__ = [
     "register_psg",
 ]
 
-PathManager.set_logging(
-    False
-)  # iopath 0.1.9's telemetry prints a traceback when the first file is opened
+# iopath 0.1.9's telemetry prints a traceback when the first file is opened.
+PathManager.set_logging(False)
 register_openpsg()

@@ -85,7 +85,8 @@ class Predictor:
         architecture = model_class(cfg)
         if not architecture.is_predictor:
             raise PsgError(
-                f"{self.source} holds an {loaded.name}, which is for `psg-blip {architecture.usage}`"
+                f"{self.source} holds an {loaded.name}, "
+                f"which is for `psg-blip {architecture.usage}`"
             )
         if word_vectors:
             cfg.MODEL.LABELS.VECTORS = str(word_vectors)

@@ -48,7 +48,7 @@ def labelled_model(split, *options):
 
 
 def stir(model):
-    """Move the weights off their initial values, some of which are zeros that would hide a fault."""
+    """Move the weights off their initial values, as zeros would hide a fault."""
     with torch.no_grad():
         for parameter in model.parameters():
             parameter += 0.05 * torch.randn_like(parameter) * parameter.requires_grad

@@ -91,7 +91,7 @@ def best_masks(logits: Tensor, scores: Tensor, frame: Frame) -> tuple[Tensor, Te
 
 
 def _neighbours(logits: Tensor, size: int, frame: Frame, axis: int) -> tuple[Tensor, ...]:
-    """For each pixel along an axis: the logit before it, the one after it, and the latter's weight."""
+    """For each pixel along an axis: the logits before and after it, and the latter's weight."""
     pixels = torch.arange(frame.original[axis], device=logits.device)
     positions = ((pixels + 0.5) / frame.scale(axis) - 0.5).clamp(0, size - 1)
     before = positions.long()

@@ -19,7 +19,7 @@ def test_relations_stay_between_the_same_segments_through_flips_and_crops(coco20
         set(),
     )
     for seed, record in enumerate(split.records):
-        # With the PNG as the photo, a pixel's colour says which segment it came from, but where thin lines blur.
+        # With the PNG as the photo, a pixel's colour is its segment's id, but where lines blur.
         sample = mapper(
             record | {"file_name": record["pan_seg_file_name"]}, np.random.default_rng(seed)
         )

@@ -18,12 +18,14 @@ from torch.utils.data._utils.pin_memory import pin_memory
 
 from psg_blip.config import check_model_names
 from psg_blip.engine.trainer import Trainer
-from tests.helpers import config, python
+from tests.helpers import SMALL_RESNET, config, python
 
 aten = torch.ops.aten
-RESNET = "MODEL.BACKBONE.NAME build_resnet_backbone MODEL.RESNETS.RES2_OUT_CHANNELS 8 MODEL.RESNETS.WIDTH_PER_GROUP 2"
-EVERYTHING = f"{RESNET} MODEL.LOSS.SEESAW.ENABLED True MODEL.LOSS.UNCERTAIN_SHARE 0.75 SOLVER.AMP.ENABLED True"
-EVERYTHING += " MODEL.LABELS.VECTORS one-hot"
+EVERYTHING = (
+    *SMALL_RESNET,
+    *("MODEL.LOSS.SEESAW.ENABLED", True, "MODEL.LOSS.UNCERTAIN_SHARE", 0.75),
+    *("SOLVER.AMP.ENABLED", True, "MODEL.LABELS.VECTORS", "one-hot"),
+)
 STAGES = ("small/expansion.yaml", "small/layout.yaml", "small/image.yaml")
 
 
@@ -37,7 +39,7 @@ def step(split, mode, *options):
     file, *options = (
         options if options and options[0].endswith(".yaml") else ("demo.yaml", *options)
     )
-    options = *EVERYTHING.split(), "SOLVER.IMS_PER_BATCH", 1, "SOLVER.MAX_ITER", 2, *options
+    options = *EVERYTHING, "SOLVER.IMS_PER_BATCH", 1, "SOLVER.MAX_ITER", 2, *options
     check_model_names(cfg := config(*options, file=file, vocabulary=split.vocabulary))
     model = build_model(cfg)
     model.read_labels(split.records)
@@ -51,7 +53,7 @@ def step(split, mode, *options):
 
 
 class Waits(TorchDispatchMode):
-    """The "meta" device stands in for a GPU. Mixing in a CPU tensor fails there, as does a shape that needs values."""
+    """The "meta" device stands in for a GPU. It refuses CPU tensors, and shapes from values."""
 
     device, waits = "meta", ()
 
@@ -115,12 +117,14 @@ class Operations(TorchDispatchMode):
         return operation(*args, **kwargs or {})
 
 
-# PyTorch's own table of the types that each operation takes on CUDA. Importing it changes global settings.
+# PyTorch's own table of the types that each operation takes on CUDA.
+# Importing it changes global settings.
 WITH_BF16 = """
 import json, torch
 from torch.testing._internal.common_methods_invocations import op_db
 kinds = [lambda op: op.supported_dtypes("cuda"), lambda op: op.supported_backward_dtypes("cuda")]
-print(json.dumps([[op.name.split(".")[-1] for op in op_db if torch.bfloat16 in kind(op)] for kind in kinds]))
+names = lambda kind: [op.name.split(".")[-1] for op in op_db if torch.bfloat16 in kind(op)]
+print(json.dumps([names(kind) for kind in kinds]))
 """
 # The table lists these only where it finds such a GPU, or not at all.
 ON_AMPERE = {"foreach_copy", "bmm", "convolution", "scaled_dot_product_flash_attention_for_cpu"}
@@ -165,7 +169,8 @@ def test_each_operation_has_a_cuda_kernel_in_its_precision(split, monkeypatch):
             key == "CUDA" or key.startswith("Composite") for key in keys
         )
 
-    fused = "_scaled_dot_product_flash_attention_for_cpu"  # on CUDA, the same call picks a fused kernel of its own
+    # On CUDA, the same call picks a fused kernel of its own.
+    fused = "_scaled_dot_product_flash_attention_for_cpu"
     assert {name for name in used.all if not on_cuda(name)} == {fused, fused + "_backward"}
 
     forward, backward = json.loads(python("-c", WITH_BF16).stdout)

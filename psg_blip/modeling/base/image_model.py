@@ -56,7 +56,7 @@ class ImageModel(BaseModel):
         """The constructor's arguments. `levels` are those that the model reads, if not all."""
         if cfg.INPUT.FORMAT != "RGB":  # detectron2's default is BGR
             raise PsgError(
-                "the models take RGB: set INPUT.FORMAT RGB, or start from one of the shipped configs"
+                "the models take RGB: set INPUT.FORMAT RGB, or start from a shipped config"
             )
         return {
             "backbone": build_psg_backbone(cfg, levels),

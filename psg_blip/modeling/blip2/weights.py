@@ -24,7 +24,6 @@ from psg_blip.utils.weight_files import (
 )
 
 from .model import Blip2
-from .tokenizer import tokenizer_source as tokenizer_source
 
 logger = logging.getLogger(__name__)
 

@@ -17,8 +17,6 @@ from psg_blip.modeling.base.image_model import padded_size
 from psg_blip.structures import SceneGraph
 from psg_blip.structures.masks import IdMap
 
-from .predictions import Predictions as Predictions
-
 
 @dataclass
 class Targets:

@@ -66,7 +66,7 @@ def test_assignment_against_brute_force():
 
 
 def test_segment_losses_equal_transformers_mask2former():
-    """Each side draws its own points, so the mask terms agree within the noise of 12,544 of them."""
+    """Each side draws its own points, so the mask terms agree only within their noise."""
     graphs, criterion = [blocks([0, 3, 1], crowd=[0, 0, 1]), blocks([2, 2, 0])], criterion_for(None)
     ours = Predictions(
         torch.randn(2, 1, 1, QUERIES, 5), torch.randn(2, 1, 1, QUERIES, 6), torch.randn(2, 6, 8, 8)

@@ -1,4 +1,4 @@
-"""The same numbers as the official code, through the product's own loaders, on files in the official layouts."""
+"""The same numbers as the official code, through our loaders, on files in the official layouts."""
 
 import logging
 import pickle
