@@ -1,5 +1,5 @@
 # What `make env` builds in .conda/. It adds "=cuda*" or "=cpu*" to detectron2's line.
-# PyTorch 2.10 and 2.11 are tested. Each build of detectron2 is for one version of PyTorch.
+# PyTorch 2.10 is tested. Each build of detectron2 is for one version of PyTorch.
 channels:
   - conda-forge
   - nodefaults

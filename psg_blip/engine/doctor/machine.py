@@ -25,7 +25,7 @@ from psg_blip.utils.precision import has_bf16
 from .report import Finding, show
 
 GB = 1e9
-TESTED_PYTORCH = ("2.10", "2.11")
+TESTED_PYTORCH = ("2.10",)
 LIBRARIES = ("torchvision", "transformers", "timm", "numpy", "pillow")
 COLLECTIVE_VALUES = 2**24  # 64 MB, which is of the order of a model's gradient
 COLLECTIVE_TIMEOUT = 120  # seconds
