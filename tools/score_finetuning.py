@@ -18,7 +18,7 @@ from tabulate import tabulate
 from psg_blip.checkpoint import save_checkpoint
 from psg_blip.checkpoint.loaded import LoadedCheckpoint
 from psg_blip.data.box_mapper import record_boxes
-from psg_blip.data.records import Split, load_split, record_photo, true_graph
+from psg_blip.data.records import Split, load_split, record_labels, record_photo, true_graph
 from psg_blip.finetuning import finetune
 from psg_blip.finetuning.class_training import fit_patch_classifier
 from psg_blip.finetuning.feature_cache import FeatureCache
@@ -61,8 +61,7 @@ def score_classes(data: Path, output: Path) -> None:
         classifier.mark_as_new(WITHHELD)
         fit_patch_classifier(classifier, records, cache, seed=0)
         scores = _f1_scores(AdaptedSegmenter(cache.networks, stuff_head, classifier), cache, test)
-        segments = (segment for record in records for segment in record["segments_info"])
-        masks = Counter(segment["category_id"] for segment in segments)
+        masks = Counter(label for record in records for label in record_labels(record))
         cells = [f"{scores[label]:.0f} ({masks[label]})" for label in labels]
         rows.append([f"{count} photos", *cells])
     print(tabulate(rows, ["F1 (training masks)", *WITHHELD]))
@@ -122,8 +121,7 @@ def _train_without_vrd(data: Path, output: Path) -> None:
     photos = []
     for record in public_data.coco_training_records(data):
         size = np.array([record["width"], record["height"]])
-        labels = [segment["category_id"] for segment in record["segments_info"]]
-        photos.append(Scene(size, labels, record_boxes(record), relations=[]))
+        photos.append(Scene(size, record_labels(record), record_boxes(record), relations=[]))
     graphs = public_data.read_action_graphs(data / "boxes")
     sources = action_sources(graphs, photos, np.random.default_rng(0))
     train_relations(sources, output, ["MODEL.DEVICE", "cpu"])

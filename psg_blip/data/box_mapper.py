@@ -13,9 +13,10 @@ from psg_blip.structures import SceneGraph, Vocabulary
 from psg_blip.structures.masks import IdMap, RunLengths
 from psg_blip.utils.errors import PsgError
 
+from .augmentation import flips, handed_predicates
 from .catalog import model_vocabulary
-from .mapper import InferenceMapper, flips, handed_predicates
-from .records import Record, record_id_map, record_photo, true_graph
+from .mapper import InferenceMapper
+from .records import Record, record_id_map, record_labels, record_photo, true_graph
 
 PHOTO_SIDE = 224  # the appearance encoders see no more
 BOX_NOISE = 0.02  # the spread of a box's edges in training, as a share of its side
@@ -79,7 +80,7 @@ class BoxMapper:
 
     def _sample(self, record: Record) -> Record:
         sample = {key: record[key] for key in ("image_id", "file_name", "height", "width")}
-        sample["labels"] = np.array([segment["category_id"] for segment in record["segments_info"]])
+        sample["labels"] = np.array(record_labels(record))
         sample["boxes"] = record_boxes(record)
         if self.resizer and Path(record["file_name"]).is_file():
             sample["image"] = self.resizer.prepare(record_photo(record))["image"]

@@ -10,7 +10,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from psg_blip.data.records import Record, record_id_map, record_photo
+from psg_blip.data.records import Record, record_id_map, record_labels, record_photo
 from psg_blip.modeling.context_crf.patch_classifier import UNSEEN_LOGIT, PatchClassifier
 from psg_blip.segmenters.default import prepare_photo
 from psg_blip.segmenters.morphology import patch_coverage
@@ -38,7 +38,7 @@ def choose_photos(records: list[Record], is_new: np.ndarray) -> list[Record]:
     shown: Counter[int] = Counter()
     ranks = []
     for record in records:
-        new_labels = {label for label in _labels(record) if is_new[label]}
+        new_labels = {label for label in record_labels(record) if is_new[label]}
         shown.update(new_labels)
         # The first photo of each new class has rank 1, its second photo rank 2, and so on.
         ranks.append(min((shown[label] for label in new_labels), default=len(records)))
@@ -75,10 +75,6 @@ def fit_patch_classifier(
     classifier.bias[seen] = linear.bias.detach().to(classifier.bias)
 
 
-def _labels(record: Record) -> list[int]:
-    return [segment["category_id"] for segment in record["segments_info"]]
-
-
 def _sample_patches(
     record: Record, grid: tuple[int, ...], num_classes: int
 ) -> tuple[Tensor, Tensor]:
@@ -89,7 +85,7 @@ def _sample_patches(
     """
     masks = record_id_map(record)
     shares = np.zeros((grid[0], grid[1], num_classes + 1), np.float32)
-    for node, label in enumerate(_labels(record)):
+    for node, label in enumerate(record_labels(record)):
         shares[..., label] += patch_coverage(masks.dense(node), grid)
     shares[..., -1] = (1 - shares.sum(-1)).clip(0)
 

@@ -14,7 +14,7 @@ from psg_blip.checkpoint.loaded import LoadedCheckpoint
 from psg_blip.data.box_mapper import BoxMapper
 from psg_blip.data.coco import COCO
 from psg_blip.data.mapper import InferenceMapper
-from psg_blip.data.records import Record
+from psg_blip.data.records import Record, record_labels
 from psg_blip.data.trained_on import TrainedOn
 from psg_blip.evaluation.prior import FrequencyPrior
 from psg_blip.modeling.context_crf import ContextCRF, FineTunedCRF
@@ -190,8 +190,7 @@ def _require_files(records: list[Record]) -> None:
 def _count_masks(records: list[Record], model: FineTunedCRF) -> dict[str, int]:
     """How many masks of each class the records have, by the class's name."""
     names = model.vocabulary.classes
-    segments = (segment for record in records for segment in record["segments_info"])
-    return dict(Counter(names[segment["category_id"]] for segment in segments))
+    return dict(Counter(names[label] for record in records for label in record_labels(record)))
 
 
 def _warn_of_unlearnt_classes(model: FineTunedCRF) -> None:

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from psg_blip.data.annotations import Names, decode_json
 from psg_blip.data.catalog import by_hash_of_name, photo_of
-from psg_blip.data.records import Record, Split, load_split
+from psg_blip.data.records import Record, Split, has_masks, has_photo, load_split
 from psg_blip.data.trained_on import TrainedOn
 from psg_blip.utils.errors import PsgError
 
@@ -77,7 +77,7 @@ def with_records(split: Split, records: list[Record]) -> Split:
 
 def has_photo_and_masks(record: Record) -> bool:
     """Whether the record names a photo and a PNG. A record of boxes alone names neither."""
-    return not any(record[key].endswith("/") for key in ("file_name", "pan_seg_file_name"))
+    return has_photo(record) and has_masks(record)
 
 
 def _without_photos_of(labelled: Split, test: Split) -> Split:

@@ -6,6 +6,7 @@ import torch
 from torch import nn
 
 from psg_blip.checkpoint import packed
+from psg_blip.checkpoint.transformers_mask2former import fits_our_mask2former
 from psg_blip.modeling.context_crf.patch_classifier import PatchClassifier
 
 from .adapted import AdaptedSegmenter
@@ -44,8 +45,10 @@ def build_segmenter(
             return AdaptedSegmenter(networks, head, classifier)
         return DefaultSegmenter(networks, head)
     source = str(source)
-    if packed.is_packed(source) and packed.read_manifest(source).get("format") != packed.FORMAT:
-        return TransformersSegmenter(source, device, amp)
+    if packed.is_packed(source):
+        manifest = packed.read_manifest(source)
+        if manifest.get("format") != packed.FORMAT and not fits_our_mask2former(manifest):
+            return TransformersSegmenter(source, device, amp)
     return CheckpointSegmenter(source, device, amp)
 
 

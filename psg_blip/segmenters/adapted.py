@@ -1,15 +1,13 @@
 """The default segmenter, adapted to the classes of a fine-tuned model.
 
 A class that COCO also has is found as before. A new class is found by the model's patch
-classifier: it renames DETR's things, proposes boxes for SAM where DETR found nothing, and adds
+classifier: it renames DETR's things, prompts SAM for the things that DETR missed, and adds
 its stuff classes to the stuff head's.
 
-H, W: the working size   C: the dataset's classes   T, S: its thing and stuff classes
+H, W: the working size   C: the dataset's classes   S: its stuff classes
 """
 
-import cv2
 import numpy as np
-from scipy import ndimage
 from torch import Tensor
 
 from psg_blip.data.coco import COCO
@@ -22,20 +20,15 @@ from psg_blip.modeling.context_crf.patch_classifier import (
 from psg_blip.structures import SceneGraph
 
 from .default import DefaultSegmenter, panoptic_graph
-from .detr import Detections
-from .morphology import mask_mean, patch_coverage
+from .morphology import mask_mean
 from .networks import FrozenNetworks, PhotoFeatures, Things
+from .new_things import MIN_PROMPT_PROB, find_new_things
 from .stuff_head import StuffHead
 from .thing_masks import stack_things
 
 NO_CLASS = -1  # a COCO class that the dataset lacks
 IGNORED = -2  # a COCO class whose name the dataset gives to a new class
 MIN_RENAME_SCORE = 0.5  # the mean probability, under a thing's mask, of its new name
-MIN_PROPOSAL_PROB = 0.5  # of a patch, for it to be part of a new thing
-MIN_PROPOSAL_PATCHES = 2
-MIN_NEW_THING_SCORE = 0.6
-MAX_PROPOSALS = 30
-UPSAMPLING = 4  # of the patches' probabilities, so that a box's edge may lie within a patch
 
 
 class AdaptedSegmenter(DefaultSegmenter):
@@ -65,10 +58,7 @@ class AdaptedSegmenter(DefaultSegmenter):
     def segment_features(self, sample: Record, features: PhotoFeatures) -> SceneGraph:
         probs = self.classifier(features.patches)  # (rows, columns, C + 1)
         things = self._renamed_things(features.things, probs)
-        proposals = self._proposals(things, probs)
-        if len(proposals.boxes):
-            new_things = self.networks.outline(proposals, features.sam_embedding, sample["photo"])
-            things = _joined(things, _rescored(new_things, probs))
+        things = self._with_new_things(things, probs, features, sample["photo"])
         stuff_probs = self._stuff_probs(features.patches, probs)
         return panoptic_graph(self.vocabulary, things, stuff_probs, sample)
 
@@ -87,24 +77,21 @@ class AdaptedSegmenter(DefaultSegmenter):
                 scores[thing] *= class_probs[best]
         return _without_unlabelled(Things(things.segments, labels, scores))
 
-    def _proposals(self, things: Things, probs: np.ndarray) -> Detections:
-        """A box around each region of a new thing class that is not yet a thing of that class."""
-        boxes = []
-        labels = []
-        scores = []
-        for label in np.flatnonzero(self.is_new[: self.num_things]):
-            if probs[..., label].max() < MIN_PROPOSAL_PROB:
-                continue
-            is_found = np.isin(things.segments, np.flatnonzero(things.labels == label) + 1)
-            is_free = patch_coverage(is_found, probs.shape) == 0
-            for box, score in _regions(probs[..., label] * is_free):
-                boxes.append(box)
-                labels.append(label)
-                scores.append(score)
-        best = np.argsort(scores)[::-1][:MAX_PROPOSALS]
-        return Detections(
-            np.reshape(boxes, (-1, 4))[best], np.array(labels, int)[best], np.array(scores)[best]
-        )
+    def _with_new_things(
+        self, things: Things, probs: np.ndarray, features: PhotoFeatures, photo: np.ndarray
+    ) -> Things:
+        """Add the things of the new classes that are not among the renamed ones."""
+        new_labels = np.flatnonzero(self.is_new[: self.num_things])
+        new_probs = probs[..., new_labels]
+        if new_probs.max(initial=0) < MIN_PROMPT_PROB:
+            return things
+        sam = self.networks.box_segmenter
+        embedding = features.sam_embedding or sam.encode(photo)
+        is_found = np.append(False, self.is_new[things.labels])[things.segments]
+        found = find_new_things(sam, embedding, new_probs, is_found)
+        if not len(found.labels):
+            return things
+        return _joined(things, found._replace(labels=new_labels[found.labels]))
 
     def _stuff_probs(self, patches: Tensor, probs: np.ndarray) -> np.ndarray:
         """(rows, columns, S + 1) for the dataset's stuff, from the stuff head and the classifier.
@@ -140,33 +127,6 @@ class AdaptedSegmenter(DefaultSegmenter):
         labels = self.from_coco[is_shared]
         scores[:, labels] = np.maximum(scores[:, labels], coco_scores[:, is_shared])
         return scores
-
-
-def _regions(class_probs: np.ndarray) -> list[tuple[np.ndarray, float]]:
-    """The connected regions in which one class's (rows, columns) probabilities are high.
-
-    Returns:
-        Each region's XYXY box, as shares of the photo's sides, and its mean probability.
-    """
-    fine_probs = cv2.resize(class_probs, None, fx=UPSAMPLING, fy=UPSAMPLING)
-    height, width = fine_probs.shape
-    components, _ = ndimage.label(fine_probs >= MIN_PROPOSAL_PROB)
-    regions = []
-    for number, (rows, columns) in enumerate(ndimage.find_objects(components), 1):
-        inside = fine_probs[components == number]
-        if len(inside) >= MIN_PROPOSAL_PATCHES * UPSAMPLING**2:
-            box = np.array([columns.start, rows.start, columns.stop, rows.stop])
-            regions.append((box / [width, height, width, height], float(inside.mean())))
-    return regions
-
-
-def _rescored(things: Things, probs: np.ndarray) -> Things:
-    """Score each thing by its class's mean probability under its mask, and drop the weak ones."""
-    scores = np.zeros(len(things.labels))
-    for thing, label in enumerate(things.labels):
-        scores[thing] = mask_mean(probs, things.segments == thing + 1)[label]
-    labels = np.where(scores >= MIN_NEW_THING_SCORE, things.labels, NO_CLASS)
-    return _without_unlabelled(Things(things.segments, labels, scores))
 
 
 def _without_unlabelled(things: Things) -> Things:

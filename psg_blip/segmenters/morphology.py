@@ -52,6 +52,6 @@ def patch_coverage(mask: np.ndarray, grid: tuple[int, ...]) -> np.ndarray:
 
 
 def mask_mean(values: np.ndarray, mask: np.ndarray) -> np.ndarray:
-    """The (C,) mean of (rows, columns, C) values of patches under an (H, W) bool mask."""
+    """The (…) mean of (rows, columns, …) values of patches under an (H, W) bool mask."""
     weights = patch_coverage(mask, values.shape)
     return np.tensordot(weights, values, 2) / max(weights.sum(), 1e-6)

@@ -14,7 +14,7 @@ from psg_blip.layers.frozen import inference_dtype
 from psg_blip.modeling.pretrained.dinov2 import DINOV2, PatchEncoder
 from psg_blip.utils.errors import PsgError
 
-from .detr import DETR, Detections, ThingDetector
+from .detr import DETR, ThingDetector
 from .sam import SAM, BoxSegmenter
 from .thing_masks import stack_things, thing_mask
 
@@ -84,27 +84,12 @@ class FrozenNetworks:
         Returns:
             The things, best first, and SAM's embedding, which is empty if DETR found nothing.
         """
-        detections = self.detector(photo, MIN_THING_SCORE)
-        embedding = self.box_segmenter.encode(photo) if len(detections.boxes) else []
-        return self.outline(detections, embedding, photo), embedding
-
-    def outline(self, detections: Detections, embedding: list[Tensor], photo: np.ndarray) -> Things:
-        """Turn boxes into disjoint masks, and drop those that SAM is not sure of.
-
-        Args:
-            detections: the boxes, with their classes and scores.
-            embedding: SAM's, of the photo. If it is empty and needed, it is computed.
-            photo: (H, W, 3) uint8 RGB.
-
-        Returns:
-            The things, in the order of the detections.
-        """
-        boxes, labels, scores = detections
+        boxes, labels, scores = self.detector(photo, MIN_THING_SCORE)
         size = photo.shape[0], photo.shape[1]
         if not len(boxes):
-            return Things(np.zeros(size, np.uint8), labels, scores)
-        embedding = embedding or self.box_segmenter.encode(photo)
+            return Things(np.zeros(size, np.uint8), labels, scores), []
+        embedding = self.box_segmenter.encode(photo)
         logits, ious = self.box_segmenter.decode(embedding, boxes)
         kept = np.flatnonzero(ious >= MIN_MASK_IOU)
         masks = [thing_mask(logits[thing], boxes[thing], size) for thing in kept]
-        return Things(stack_things(masks, size), labels[kept], scores[kept])
+        return Things(stack_things(masks, size), labels[kept], scores[kept]), embedding

@@ -18,7 +18,7 @@ SMOOTHING = 0.7  # in pixels of the logits
 
 
 class BoxSegmenter:
-    """The frozen SAM 2.1, prompted with boxes.
+    """The frozen SAM 2.1, prompted with boxes or with a point.
 
     Args:
         folder: holds facebook/sam2.1-hiera-tiny.
@@ -66,24 +66,50 @@ class BoxSegmenter:
     @torch.inference_mode()
     def decode(self, embedding: list[Tensor], boxes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The fast half. It takes what `encode` gave and at least one box, as `__call__` does."""
-        *fine_features, features = (level.to(self.positions) for level in embedding)
-        prompts = torch.as_tensor(SIDE * boxes, dtype=torch.float32, device=features.device)
-        masks = []
+        prompts = torch.as_tensor(SIDE * boxes, dtype=torch.float32, device=self.positions.device)
+        logits = []
         ious = []
         for some_boxes in prompts.split(BOXES_PER_BATCH):
-            sparse, dense = self.prompt_encoder(None, None, some_boxes[None], None)
-            logits, iou, *_ = self.model.mask_decoder(
-                image_embeddings=features,
-                image_positional_embeddings=self.positions,
-                sparse_prompt_embeddings=sparse.to(features.dtype),
-                dense_prompt_embeddings=dense.to(features.dtype),
-                multimask_output=False,
-                high_resolution_features=fine_features,
-            )
-            masks.append(logits[0, :, 0])
-            ious.append(iou[0, :, 0])
-        smoothed = [_smoothed(logits) for logits in torch.cat(masks).float().cpu().numpy()]
-        return np.array(smoothed), torch.cat(ious).float().cpu().numpy()
+            encoded = self.prompt_encoder(None, None, some_boxes[None], None)
+            some_logits, some_ious = self._run_decoder(embedding, encoded, is_ambiguous=False)
+            logits.append(some_logits)
+            ious.append(some_ious)
+        return np.concatenate(logits), np.concatenate(ious)
+
+    @torch.inference_mode()
+    def decode_point(
+        self, embedding: list[Tensor], point: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Three masks of what lies at a point, such as a part, an object and a group.
+
+        Args:
+            embedding: what `encode` gave.
+            point: (2,) x and y, as shares of the photo's width and height.
+
+        Returns:
+            (3, SIDE / 4, SIDE / 4) logits, and (3,) SAM's estimate of each mask's IoU.
+        """
+        points = torch.as_tensor(SIDE * point, dtype=torch.float32, device=self.positions.device)
+        is_inside = torch.ones(1, 1, 1, dtype=torch.int, device=points.device)
+        encoded = self.prompt_encoder(points.view(1, 1, 1, 2), is_inside, None, None)
+        return self._run_decoder(embedding, encoded, is_ambiguous=True)
+
+    def _run_decoder(
+        self, embedding: list[Tensor], prompts: tuple[Tensor, Tensor], is_ambiguous: bool
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """The logits and IoUs of one mask for each encoded prompt or, if it is ambiguous, three."""
+        *fine_features, features = (level.to(self.positions) for level in embedding)
+        sparse, dense = prompts
+        logits, ious, *_ = self.model.mask_decoder(
+            image_embeddings=features,
+            image_positional_embeddings=self.positions,
+            sparse_prompt_embeddings=sparse.to(features.dtype),
+            dense_prompt_embeddings=dense.to(features.dtype),
+            multimask_output=is_ambiguous,
+            high_resolution_features=fine_features,
+        )
+        smoothed = [_smoothed(mask) for mask in logits.flatten(0, 2).float().cpu().numpy()]
+        return np.array(smoothed), ious.flatten().float().cpu().numpy()
 
 
 def _smoothed(logits: np.ndarray) -> np.ndarray:

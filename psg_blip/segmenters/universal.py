@@ -4,21 +4,18 @@ Q: queries   C: classes
 """
 
 import math
-from pathlib import Path
-from typing import Any
 
 import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from psg_blip.data.coco import COCO
+from psg_blip.checkpoint.transformers_mask2former import load_image_processor, vocabulary_of_labels
 from psg_blip.data.images import fitted_size, resize_photo
 from psg_blip.data.records import Record
 from psg_blip.modeling.mask2former.panoptic import STRIDE, Frame, panoptic_segments
 from psg_blip.modeling.pretrained.loading import load_pretrained, network_input
-from psg_blip.structures import SceneGraph, Vocabulary, plain_name
-from psg_blip.utils.downloads import quiet_transformers
+from psg_blip.structures import SceneGraph
 from psg_blip.utils.errors import PsgError
 from psg_blip.utils.precision import mixed_precision
 
@@ -52,8 +49,8 @@ class TransformersSegmenter(PhotoSegmenter):
                 f"{source} is a OneFormer, which needs a task prompt; give a Mask2Former"
             )
         self.amp = amp
-        self.processor = _load_processor(source)
-        self.vocabulary, self.classes = _vocabulary_of(self.model.config.id2label)
+        self.processor = load_image_processor(source)
+        self.vocabulary, self.classes = vocabulary_of_labels(self.model.config.id2label)
 
     def prepare(self, photo: np.ndarray) -> Record:
         height, width = photo.shape[:2]
@@ -117,32 +114,3 @@ class TransformersSegmenter(PhotoSegmenter):
 
 def _rounded_up(side: int) -> int:
     return math.ceil(side / SIZE_DIVISOR) * SIZE_DIVISOR
-
-
-def _load_processor(source: str) -> Any:
-    """The model's image processor, or None if its folder has none."""
-    from transformers import AutoImageProcessor
-
-    if Path(source).is_dir() and not any(Path(source).glob("*processor_config.json")):
-        return None
-    try:
-        with quiet_transformers():
-            return AutoImageProcessor.from_pretrained(source, trust_remote_code=False)
-    except (OSError, ValueError) as error:
-        raise PsgError(f"cannot load the image processor of {source}: {error}") from None
-
-
-def _vocabulary_of(id2label: dict[int, str]) -> tuple[Vocabulary, np.ndarray]:
-    """The model's classes with the things first, and the (C,) place of each among them.
-
-    A config does not say what is stuff, so a class is stuff if COCO has it as stuff.
-    """
-    names = [id2label[index] for index in range(len(id2label))]
-    if names == [f"LABEL_{index}" for index in range(len(COCO.classes))]:
-        names = list(COCO.classes)  # a COCO panoptic model that was saved without its names
-    coco_stuff = {plain_name(name) for name in COCO.stuff}
-    is_stuff = np.array([plain_name(name.strip().casefold()) in coco_stuff for name in names])
-    order = np.argsort(is_stuff, kind="stable")
-    ordered = tuple(names[index] for index in order)
-    things = np.count_nonzero(~is_stuff)
-    return Vocabulary(ordered[:things], ordered[things:], ()), np.argsort(order)

@@ -14,16 +14,17 @@ PROJECTION = 6 * np.random.default_rng(0).standard_normal((3, FEATURE_DIM))
 
 
 class ColourSam:
-    """The mask in a box is the pixels that have the colour of its centre."""
+    """Its masks at a point are the whole photo, and the region that has the point's colour."""
 
     def encode(self, photo):
         return [torch.tensor(photo).float() for _ in range(3)]
 
-    def decode(self, embedding, boxes):
+    def decode_point(self, embedding, point):
         photo = embedding[0].float().numpy()
-        centres = ((boxes[:, :2] + boxes[:, 2:]) / 2 * photo.shape[1::-1]).astype(int)
-        logits = [50 - np.abs(photo - photo[y, x]).max(-1) for x, y in centres]
-        return np.array(logits), np.ones(len(boxes))
+        x, y = (point * photo.shape[1::-1]).astype(int)
+        _, regions = cv2.connectedComponents(np.uint8(np.abs(photo - photo[y, x]).max(-1) < 50))
+        masks = np.array([regions >= 0, regions == regions[y, x]])
+        return np.where(masks, 9, -9).astype(np.float32), np.ones(2)
 
 
 class ColourNetworks(FrozenNetworks):

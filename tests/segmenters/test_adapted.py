@@ -10,6 +10,7 @@ from psg_blip.modeling.context_crf.patch_classifier import PatchClassifier, coco
 from psg_blip.modeling.pretrained.dinov2 import FEATURE_DIM
 from psg_blip.segmenters.adapted import AdaptedSegmenter
 from psg_blip.segmenters.networks import PhotoFeatures, Things
+from psg_blip.segmenters.new_things import find_new_things
 from psg_blip.structures import Vocabulary
 
 LAB = Vocabulary(("Person", "worker", "car", "mouse"), ("sky", "field", "floor"), ("on",))
@@ -47,8 +48,8 @@ def segment(found_things, found_stuff, shown, relearn=()):
 
     photo = np.zeros((*things.segments.shape, 3), np.uint8)
     sample = {"photo": photo, "height": photo.shape[0], "width": photo.shape[1]}
-    segmenter = AdaptedSegmenter(None, head, classifier)
-    return segmenter.segment_features(sample, PhotoFeatures(things, patches, [])).class_names()
+    segmenter = AdaptedSegmenter(SimpleNamespace(box_segmenter=None), head, classifier)
+    return segmenter.segment_features(sample, PhotoFeatures(things, patches, [None])).class_names()
 
 
 def test_a_thing_takes_a_new_name_or_keeps_its_own_and_goes_if_it_has_neither():
@@ -66,3 +67,22 @@ def test_the_segmenter_is_not_asked_about_a_class_that_is_learnt_again():
     scene = ["mouse"], ["sky-other-merged"], [None, None]
     assert segment(*scene) == ["mouse", "sky"]
     assert segment(*scene, relearn=["mouse", "sky"]) == []
+
+
+def test_two_touching_things_of_one_class_are_told_apart_and_neither_is_a_part():
+    """SAM offers a thing's top row, the thing and the whole photo. The class covers both things."""
+    things = np.zeros((2, 40, 80), bool)
+    things[0, 10:30, 10:40] = True
+    things[1, 10:30, 40:60] = True
+
+    def decode_point(embedding, point):
+        thing = things[int(point[0] >= 0.5)]
+        masks = np.array([thing & (np.arange(40) < 15)[:, None], thing, np.ones_like(thing)])
+        return np.where(masks, 9, -9).astype(np.float32), np.ones(3)
+
+    probs = 0.9 * things.any(0)[::5, ::5, None].astype(np.float32)
+    sam = SimpleNamespace(decode_point=decode_point)
+    found = find_new_things(sam, [], probs, np.zeros((40, 80), bool))
+    assert np.array_equal(found.segments, things[0] + 2 * things[1])
+    assert np.allclose(found.scores, 0.9)
+    assert len(find_new_things(sam, [], probs, is_found=things[0]).labels) == 1

@@ -49,7 +49,7 @@ class PackedGraphs:
         # Both axes share one unit here, so that a box keeps its shape.
         scaled = to_device(boxes / np.sqrt(sides.prod(1, keepdims=True)), device).float()
         geometry = geometry_between(
-            scaled[subjects], scaled[objects], fills=scaled.new_ones(len(subjects), 2)
+            scaled[subjects], scaled[objects], fill_ratios=scaled.new_ones(len(subjects), 2)
         )
         return cls(to_device(labels, device), _box_features(in_frame), subjects, objects, geometry)
 

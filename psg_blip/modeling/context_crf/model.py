@@ -170,9 +170,7 @@ class ContextCRF(BaseModel):
         )
 
     def losses(self, batch: list[Record], counts: StepCounts) -> dict[str, Tensor]:
-        devices = [self.device] if self.device.type == "cuda" else []
-        with torch.autocast(self.device.type, enabled=False), torch.random.fork_rng(devices):
-            torch.manual_seed(batch[0]["seed"])  # so that a resumed run repeats the dropout
+        with torch.autocast(self.device.type, enabled=False):
             features = self.pair_features(batch)
             logits = self.predicate_logits(features)
             loss = self.summed_loss(logits, batch)

@@ -38,9 +38,10 @@ def load_pretrained(model_class: Any, folder: Path | str, **options: Any) -> Any
             )
     except Exception as error:  # a damaged file can raise almost anything
         raise PsgError(f"cannot load the model in {folder}: {error}") from None
-    if report["missing_keys"]:
-        missing = min(report["missing_keys"])
-        raise PsgError(f"{folder} does not hold a {type(model).__name__}: it lacks {missing}")
+    # Files that transformers 4 saved lack Swin's last norm, which no segmenter reads.
+    missing = [key for key in report["missing_keys"] if "swin.layernorm." not in key]
+    if missing:
+        raise PsgError(f"{folder} does not hold a {type(model).__name__}: it lacks {min(missing)}")
     return model
 
 
