@@ -19,6 +19,8 @@ def locate_files(drafts: list[Draft], options: ImportOptions, notices: list[str]
     root = options.image_root
     if not root.is_dir():
         raise PsgError(f"there is no folder at {root.absolute()}")
+    if options.masks and not any(draft.labels.png_name for draft in drafts):
+        raise PsgError("--masks has no effect, as no file is in COCO's panoptic format")
     drafts_of_file = defaultdict(list)
     for draft in drafts:
         drafts_of_file[draft.source.path].append(draft)

@@ -6,6 +6,7 @@ after a stop finds the PNGs that it has made, and never takes one that other lab
 
 import hashlib
 from collections import Counter
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -144,7 +145,7 @@ class _MaskMaker:
             photo.size_in(draft.masks_in),
             draft.segment_ids() + unwanted_ids,
         )
-        outcome.covered = _drop_covered(draft, set(absent_ids))
+        outcome.covered = _drop_covered(draft, lambda labelled: labelled.id not in absent_ids)
         if unwanted_ids and draft.labels.objects:
             pixels = np.where(np.isin(pixels, unwanted_ids), 0, pixels)
             path = self._new_png(draft, pixels.shape, pixels.tobytes())
@@ -166,7 +167,6 @@ class _MaskMaker:
             _write_png(path, pixels)
         draft.png_path = path_from_root(path, self.options.image_root)
 
-        # The PNG numbers the objects from 1. Messages still use their ids in the user's file.
         areas = np.bincount(pixels.ravel(), minlength=len(objects) + 1)[1:]
         windows = find_objects(pixels, len(objects))
         for labelled, area, window in zip(objects, areas.tolist(), windows, strict=True):
@@ -175,7 +175,8 @@ class _MaskMaker:
                 rows, columns = window
                 labelled.box = (columns.start, rows.start, columns.stop, rows.stop)
             labelled.mask = None
-        outcome.covered = _drop_covered(draft, absent_ids=set())
+        outcome.covered = _drop_covered(draft, lambda labelled: bool(labelled.area))
+        # Only now, as the message above gives the ids of the user's file.
         for number, labelled in enumerate(objects, 1):
             labelled.id = number
 
@@ -220,14 +221,8 @@ def _keep_only_boxes(draft: Draft) -> None:
             labelled.mask = None
 
 
-def _drop_covered(draft: Draft, absent_ids: set[int]) -> str:
+def _drop_covered(draft: Draft, is_visible: Callable[[LabelledObject], bool]) -> str:
     """Drop the objects that have no pixel, and describe them."""
-
-    def is_visible(labelled: LabelledObject) -> bool:
-        if draft.labels.png_name:
-            return labelled.id not in absent_ids
-        return bool(labelled.area)
-
     hidden = [labelled for labelled in draft.labels.objects if not is_visible(labelled)]
     if not hidden:
         return ""

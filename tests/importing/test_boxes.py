@@ -218,6 +218,8 @@ def test_unknown_files_and_doubtful_photos_are_refused(tmp_path, scenes):
         import_files(tmp_path, tmp_path / "other.json")
     with pytest.raises(SystemExit, match="OpenPSG's format already"):
         import_files(tmp_path, scenes / "psg/psg.json")
+    with pytest.raises(SystemExit, match="--masks has no effect"):
+        import_files(tmp_path, tmp_path / "vrd.csv", "--masks", tmp_path)
     (tmp_path / "objects.json").unlink()
     with pytest.raises(SystemExit, match="needs a file named objects.json"):
         import_files(tmp_path, tmp_path / "annotations.json")
