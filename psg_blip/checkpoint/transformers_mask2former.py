@@ -48,12 +48,14 @@ def read_transformers_mask2former(source: str) -> dict[str, Any]:
         The "config" (as YAML), the "vocabulary" and the "model" (a state dict), as a checkpoint
         holds them.
     """
+    from transformers import Mask2FormerForUniversalSegmentation
+
     if reason := unsupported_option(packed.read_manifest(source)):
         raise PsgError(
             f"{source} does not fit our Mask2Former: its {reason}. "
             "It still works as `predict --segmenter`"
         )
-    model = _load_model(source)
+    model = load_pretrained(Mask2FormerForUniversalSegmentation, source)
 
     state = from_transformers(model)
     vocabulary, class_indices = vocabulary_of_labels(model.config.id2label)
@@ -105,16 +107,6 @@ def load_image_processor(source: str) -> Any:
             return AutoImageProcessor.from_pretrained(source, trust_remote_code=False)
     except (OSError, ValueError) as error:
         raise PsgError(f"cannot load the image processor of {source}: {error}") from None
-
-
-def _load_model(source: str) -> Any:
-    from transformers import Mask2FormerForUniversalSegmentation
-
-    class Mask2Former(Mask2FormerForUniversalSegmentation):
-        # transformers 5 added this norm, and does not use it. The published files lack it.
-        _keys_to_ignore_on_load_missing = [r"swin\.layernorm\."]
-
-    return load_pretrained(Mask2Former, source)
 
 
 def _take_normalisation(processor: Any, cfg: CfgNode) -> None:

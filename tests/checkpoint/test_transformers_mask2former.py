@@ -12,7 +12,7 @@ from psg_blip import PsgError
 from psg_blip.checkpoint import Weights
 from psg_blip.checkpoint.loaded import LoadedCheckpoint
 from psg_blip.data.coco import COCO
-from psg_blip.segmenters.checkpoint import CheckpointSegmenter
+from psg_blip.segmenters import build_segmenter
 from tests.helpers import small_model, stir
 
 CPU = torch.device("cpu")
@@ -76,7 +76,7 @@ def assert_same_outputs(ours, theirs):
 
 
 def test_a_folder_gives_transformers_outputs(theirs, folder):
-    segmenter = CheckpointSegmenter(str(folder), CPU, amp=False)
+    segmenter = build_segmenter(folder, CPU, amp=False)
     assert_same_outputs(segmenter.model, theirs)
     photo = torch.zeros(30, 40, 3, dtype=torch.uint8).numpy()
     assert segmenter.prepare(photo)["image"].shape == (3, 96, 128)
