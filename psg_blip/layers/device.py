@@ -16,6 +16,11 @@ def to_device(array: np.ndarray | Tensor, device: torch.device) -> Tensor:
     return tensor.to(device, non_blocking=True)
 
 
+def by_device[T](device: torch.device, *, on_cpu: T, on_gpu: T) -> T:
+    """One of two settings. A CPU wants work that fits its cache, and a GPU wants few launches."""
+    return on_cpu if device.type == "cpu" else on_gpu
+
+
 def chunked(function: Callable[..., Tensor], size: int, *inputs: Tensor, axis: int = 1) -> Tensor:
     """Compute `function(*inputs)`. A CPU does it in chunks, and a GPU all at once.
 

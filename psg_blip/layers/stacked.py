@@ -1,8 +1,8 @@
-"""Layers that hold T independent sets of weights, and apply set t to `x[t]` in one batched call.
+"""Layers that hold S independent sets of weights, and apply set s to `x[s]` in one batched call.
 
 CATQ's three decoders have one shape, so they run for the price of one decoder's kernel launches.
 
-T: sets of weights   B: images   Q: queries   N: keys   D: channels
+S: sets of weights   B: images   Q: queries   N: keys   D: channels
 """
 
 import math
@@ -36,7 +36,7 @@ class _BatchedLinear(torch.autograd.Function):
 
 
 class Linear(CastableLayer):
-    """T linear layers, from (T, …, inputs) to (T, …, outputs), with Xavier's initialisation."""
+    """S linear layers, from (S, …, inputs) to (S, …, outputs), with Xavier's initialisation."""
 
     def __init__(self, num_sets: int, inputs: int, outputs: int) -> None:
         super().__init__()
@@ -54,10 +54,10 @@ class Linear(CastableLayer):
 
         Args:
             x: (B, N, inputs).
-            shifts: (T, inputs), or None for zeros.
+            shifts: (S, inputs), or None for zeros.
 
         Returns:
-            (T, B, N, outputs).
+            (S, B, N, outputs).
         """
         weight, bias = self.weights()
         assert bias is not None
@@ -67,7 +67,7 @@ class Linear(CastableLayer):
 
 
 class LayerNorm(nn.Module):
-    """T layer norms, on (T, …, D)."""
+    """S layer norms, on (S, …, D)."""
 
     def __init__(self, num_sets: int, dim: int) -> None:
         super().__init__()
@@ -80,7 +80,7 @@ class LayerNorm(nn.Module):
 
 
 class MLP(nn.Module):
-    """T perceptrons with ReLUs, from (T, …, dims[0]) to (T, …, dims[-1])."""
+    """S perceptrons with ReLUs, from (S, …, dims[0]) to (S, …, dims[-1])."""
 
     def __init__(self, num_sets: int, *dims: int) -> None:
         super().__init__()
@@ -94,7 +94,7 @@ class MLP(nn.Module):
 
 
 class Attention(nn.Module):
-    """T multi-head attention layers."""
+    """S multi-head attention layers."""
 
     def __init__(self, num_sets: int, dim: int, num_heads: int) -> None:
         super().__init__()
@@ -110,13 +110,13 @@ class Attention(nn.Module):
         """Project the inputs, attend, and project the result.
 
         Args:
-            queries: (T, B, Q, D).
-            keys: (T, B, N, D).
-            values: (T, B, N, D).
-            attn_mask: (T, B, Q, N), True where a query may attend.
+            queries: (S, B, Q, D).
+            keys: (S, B, N, D).
+            values: (S, B, N, D).
+            attn_mask: (S, B, Q, N), True where a query may attend.
 
         Returns:
-            (T, B, Q, D).
+            (S, B, Q, D).
         """
         attended = self.attend(self.query(queries), self.key(keys), self.value(values), attn_mask)
         return self.out(attended)
@@ -136,19 +136,19 @@ class Attention(nn.Module):
         return attended.transpose(1, 2).reshape(queries.shape)
 
     def _split_heads(self, x: Tensor) -> Tensor:
-        """From (T, B, N, D) to (T × B, heads, N, D / heads)."""
+        """From (S, B, N, D) to (S × B, heads, N, D / heads)."""
         return x.reshape(-1, x.shape[2], self.num_heads, x.shape[3] // self.num_heads).transpose(
             1, 2
         )
 
 
 class CrossAttention(Attention):
-    """T attention layers that read the same tokens, each with a vector of its own added to them."""
+    """S attention layers that read the same tokens, each with a vector of its own added to them."""
 
     def forward(  # type: ignore[override]
         self, queries: Tensor, keys: Tensor, values: Tensor, shifts: Tensor, attn_mask: Tensor
     ) -> Tensor:
-        """As `Attention`, with (B, N, D) keys and values, and the (T, D) vectors as `shifts`."""
+        """As `Attention`, with (B, N, D) keys and values, and the (S, D) vectors as `shifts`."""
         # A shift of all the keys adds a constant to a query's scores, which softmax ignores.
         keys = self.key.on_shared_input(keys)
         values = self.value.on_shared_input(values, shifts)

@@ -16,7 +16,7 @@ from psg_blip.structures import SceneGraph
 
 @dataclass
 class StepCounts:
-    """What one optimiser step holds. Each scalar is the mean over the processes, and over 0."""
+    """What one optimiser step holds. Each scalar is the mean over the processes, and never 0."""
 
     images: Tensor
     nodes: Tensor

@@ -2,8 +2,8 @@
 
 Register a class, and give its name as the part's NAME key.
 
-B: images   L: supervised decoder layers   Q: queries   T: targets   N: pixels of a feature level
-D: channels   P: predicates
+B: images   L: supervised decoder layers   Q: queries   D: channels   P: predicates
+h, w: the size of a feature level
 """
 
 from typing import Any
@@ -20,8 +20,8 @@ RELATION_HEAD_REGISTRY = Registry("RELATION_HEAD")
 # MODEL.CONTEXT_FUSION.NAME. Built as `cls(cfg)`. It maps (3, B, Q, D) queries to the same shape.
 CONTEXT_FUSION_REGISTRY = Registry("CONTEXT_FUSION")
 
-# MODEL.SOAG.NAME. Built as `cls(cfg)`. It takes the subjects' and the objects' (B, Q, N) boolean
-# masks, and gives the relation decoder's attention mask, of the same shape.
+# MODEL.SOAG.NAME. Built as `cls(cfg)`. It takes the subjects' and the objects' (B, Q, h, w)
+# boolean masks, and gives the relation decoder's attention mask, of the same shape.
 SOAG_REGISTRY = Registry("SOAG")
 
 # MODEL.MATCHER.NAME. Built as `cls(cfg)`, and called as `HungarianMatcher` is.

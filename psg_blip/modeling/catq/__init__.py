@@ -10,6 +10,8 @@ text_guidance            equations 2 to 6: the loss that the true triplets' sent
 panoptic_branch          the grounded model's fourth decoder, which is not in the paper
 postprocess              from queries to a scene graph
 config, weights          its config keys, and its part in saving and loading
+
+The matcher is mask2former/matcher.py, and their losses are in mask2former/criterion.py.
 """
 
 from .model import CATQ

@@ -1,6 +1,7 @@
 """CATQ (Xu, Chen and Yanai, 2023) and, with BLIP-2, CATQ+ (Xu and Yanai).
 
-B: images   L: supervised layers   Q: queries   D: channels   P: predicates
+B: images   L: supervised layers (10 in training, 1 in inference)
+Q: queries   D: channels   P: predicates
 """
 
 from collections.abc import Sequence
@@ -40,8 +41,10 @@ from .weights import CatqWeights
 class CATQ(CatqWeights, MaskModel):
     """Each query predicts one triplet: a subject, a predicate and an object, with two masks.
 
-    `predict` is the paper's figure. detectron2's `forward`, which the base classes give, calls it
-    and then the criterion, or `postprocess`.
+    `predict` is the paper's figure. It is reached by these calls:
+
+        training:   BaseModel.forward → MaskModel.losses → predict, criterion_losses
+        inference:  BaseModel.forward → MaskModel.infer → predict, postprocess
 
     Args:
         fusion: the Context Fusion Block.
@@ -50,7 +53,7 @@ class CATQ(CatqWeights, MaskModel):
         blip2: frozen. With it the model is CATQ+.
         visual_decoder: the Relation Visual Decoder, which goes with BLIP-2.
         guidance: text guidance, which needs both.
-        panoptic: a grounded model's fourth decoder.
+        panoptic: a fourth decoder, which finds all the segments (MODEL.CATQ.GROUNDED).
         always_amp: whether training and evaluation both run in mixed precision.
         parts: the arguments of `MaskModel`.
     """
@@ -115,14 +118,15 @@ class CATQ(CatqWeights, MaskModel):
         levels, mask_features = self.encode(images)
 
         # The subject, object and relation decoders. SOAG masks the relation decoder's attention.
-        queries = self.decoder(levels, mask_features, self.shared_positions.weight)
+        per_layer = self.decoder(levels, mask_features, self.shared_positions.weight)
 
         # The Context Fusion Block, on the last layer's (3, B, Q, D) queries.
-        queries[-1] = self.fusion(queries[-1])
+        per_layer[-1] = self.fusion(per_layer[-1])
 
         # The subjects' and the objects' classes and masks.
-        predictions, normalised_queries = self.decoder.forward_heads(queries, mask_features)
-        context = Context(*normalised_queries)
+        predictions, queries = self.decoder.forward_heads(per_layer, mask_features)
+        context = Context(*queries)
+        predictions.levels = levels
         # Only the predicate may reject a query, so Mask2Former's "no object" logit plays no part.
         predictions.class_logits = predictions.class_logits[..., :-1]
 
@@ -154,10 +158,10 @@ class CATQ(CatqWeights, MaskModel):
         visual_logits = self.visual_decoder(context.last_layer(), image_tokens)
         return torch.cat([logits[:, :-1], logits[:, -1:] + visual_logits[:, None]], dim=1)
 
-    def set_losses(
+    def criterion_losses(
         self, predictions: Predictions, batch: list[Record], counts: StepCounts
     ) -> dict[str, Tensor]:
-        losses = super().set_losses(predictions, batch, counts)
+        losses = super().criterion_losses(predictions, batch, counts)
         if self.panoptic is not None and predictions.panoptic is not None:
             losses |= self.panoptic.losses(predictions.panoptic, batch, counts)
         return losses

@@ -132,7 +132,7 @@ class TripletPostprocessor:
         ious: np.ndarray,
         frame: Frame,
     ) -> SceneGraph:
-        """A triplet for each query, with its own two masks, less those that repeat a better one."""
+        """A triplet for each query, with its own two masks. Repeats of a better one go."""
         num_queries = len(predicate_probs)
         labels = class_probs.argmax(1)
         class_scores = class_probs.max(1)

@@ -1,6 +1,8 @@
 """SOAG: the subject and the object tell the relation decoder where to look.
 
-B: images   Q: queries   N: pixels of the feature level that the decoder layer attends to
+The CATQ+ paper calls this "the SOAG module", and does not spell the name out.
+
+B: images   Q: queries   h, w: the size of the feature level that the decoder layer attends to
 """
 
 import torch
@@ -8,6 +10,7 @@ from detectron2.config import CfgNode
 from torch import Tensor, nn
 
 from psg_blip.modeling.base.registries import SOAG_REGISTRY, build_part
+from psg_blip.utils.errors import PsgError
 
 
 @SOAG_REGISTRY.register()
@@ -25,11 +28,12 @@ class SOAG(nn.Module):
         """The relation decoder's attention mask.
 
         Args:
-            subject_masks: (B, Q, N) booleans, as the subject decoder predicts them so far.
-            object_masks: (B, Q, N), likewise.
+            subject_masks: (B, Q, h, w) booleans, as the subject decoder predicts them so far.
+            object_masks: (B, Q, h, w), likewise.
 
         Returns:
-            (B, Q, N), True where the relation query may attend.
+            (B, Q, h, w), True where the relation query may attend. That is the convention of
+            `scaled_dot_product_attention`, and the opposite of the official Mask2Former's.
         """
         return subject_masks | object_masks
 
@@ -43,4 +47,11 @@ class NoSOAG(SOAG):
 
 def build_soag(cfg: CfgNode) -> nn.Module:
     """The class that MODEL.SOAG.NAME names, unless MODEL.CATQ.SOAG is off."""
-    return build_part(SOAG_REGISTRY, cfg) if cfg.MODEL.CATQ.SOAG else NoSOAG(cfg)
+    if not cfg.MODEL.CATQ.SOAG:
+        return NoSOAG(cfg)
+    soag = build_part(SOAG_REGISTRY, cfg)
+    if any(parameter.requires_grad for parameter in soag.parameters()):
+        raise PsgError(
+            f"{cfg.MODEL.SOAG.NAME} has parameters to train, but no gradient passes a boolean mask"
+        )
+    return soag

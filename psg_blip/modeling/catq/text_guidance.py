@@ -82,6 +82,7 @@ class TextGuidance:
         targets = self.targets(patches, graphs).float()
         queries = queries.float()
         with full_precision(queries.device):
+            # The cosine, times a query's length, which does not change its nearest target.
             similarities = queries.detach() @ F.normalize(targets, dim=-1).mT  # (B, Q, K)
         nearest = targets.take_along_dim(similarities.argmax(-1, keepdim=True), dim=1)
         distances = (queries - nearest).abs().mean((1, 2))

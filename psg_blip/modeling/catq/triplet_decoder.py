@@ -1,6 +1,6 @@
 """CATQ's three decoders: for the subject, the object and the relation. Query i is one triplet.
 
-B: images   Q: queries   N: pixels of a feature level
+B: images   Q: queries   h, w: the size of a feature level
 """
 
 from typing import Any
@@ -38,7 +38,7 @@ class TripletDecoder(MaskedDecoder):
         return super().from_config(cfg, num_classes) | {"soag": build_soag(cfg)}
 
     def masks_of_decoders(self, masks: Tensor) -> Tensor:
-        """From the subjects' and the objects' (2, B, Q, N) masks to (3, B, Q, N)."""
+        """From the subjects' and the objects' (2, B, Q, h, w) masks to (3, B, Q, h, w)."""
         subject_masks, object_masks = masks
         relation_masks = self.soag(subject_masks, object_masks)
         return torch.stack([subject_masks, object_masks, relation_masks])

@@ -139,7 +139,7 @@ class Mask2FormerCRF(Mask2Former):
             return self.crf.losses(self._feature_maps(batch), batch, counts)
         with seeded(self.device, batch[0]["seed"]):  # for the backbone's drop path
             predictions, _ = self.predict(self.images(batch))
-        segmenter_losses = self.set_losses(predictions, batch, counts)
+        segmenter_losses = self.criterion_losses(predictions, batch, counts)
         return segmenter_losses | self.crf.losses(predictions.levels, batch, counts)
 
     def infer(self, batch: list[Record]) -> list[Record]:

@@ -66,7 +66,7 @@ class MaskModel(ImageModel):
 
     @classmethod
     def encoder_parts(cls, cfg: CfgNode) -> dict[str, Any]:
-        """The constructor's arguments, but for the decoder and the criterion."""
+        """The constructor's arguments, except the decoder and the criterion."""
         parts = cls.base_parts(cfg)
         parts["pixel_decoder"] = PixelDecoder(cfg, parts["backbone"].output_shape())
         return parts
@@ -105,10 +105,10 @@ class MaskModel(ImageModel):
         graphs = [sample["graph"] for sample in batch]
         with weights_cast_together(self._castable_parts):
             predictions, further_losses = self.predict(self.images(batch), graphs)
-        losses = self.set_losses(predictions, batch, counts)
+        losses = self.criterion_losses(predictions, batch, counts)
         return losses | {name: loss / counts.images for name, loss in further_losses.items()}
 
-    def set_losses(
+    def criterion_losses(
         self, predictions: Predictions, batch: list[Record], counts: StepCounts
     ) -> dict[str, Tensor]:
         """The losses of the queries against the targets that they are matched to."""

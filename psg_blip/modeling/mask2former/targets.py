@@ -94,9 +94,9 @@ def _target_rows(graph: SceneGraph, triplets: bool) -> np.ndarray:
 
 
 def _draw_points(
-    seed: int, num_points: int, image_size: tuple[int, int], batch_size: tuple[int, int]
+    seed: int, num_points: int, image_size: tuple[int, int], size_of_batch: tuple[int, int]
 ) -> np.ndarray:
     """(1, N, 2) uniform points. None is spent on the padding that a larger neighbour causes."""
-    extent = np.divide(padded_size(image_size), batch_size, dtype=np.float32)[::-1]
+    extent = np.divide(padded_size(image_size), size_of_batch, dtype=np.float32)[::-1]
     uniform = np.random.default_rng(seed).random((1, num_points, 2), np.float32)
     return uniform * extent * 2 - 1

@@ -1,8 +1,9 @@
 """Mask2Former's masked decoder. CATQ runs three of them side by side, in one call.
 
-T: decoders: 1 in Mask2Former; 3 in CATQ, for the subject, the object and the relation
+S: stacked decoders: 1 in Mask2Former; 3 in CATQ, for the subject, the object and the relation
 E: those that predict a class and a mask: 1 in Mask2Former, and the first 2 in CATQ
-B: images   L: supervised layers   Q: queries   N: pixels of a feature level   D: channels
+L: supervised layers: in training each layer and the initial queries (10), in inference the last (1)
+B: images   Q: queries   N: pixels of a feature level   D: channels
 """
 
 from typing import Any, NamedTuple
@@ -26,8 +27,8 @@ class Memory(NamedTuple):
 
     keys: Tensor  # (B, N, D), with the positions added
     values: Tensor  # (B, N, D)
-    level_embed: Tensor  # (T, D), which each decoder adds to both
-    mask_features: Tensor  # (B, D, N), resized to this level
+    level_embed: Tensor  # (S, D), which each decoder adds to both
+    mask_features: Tensor  # (B, D, h, w), resized to this level
 
 
 class DecoderLayer(nn.Module):
@@ -46,13 +47,13 @@ class DecoderLayer(nn.Module):
         """Update the queries.
 
         Args:
-            x: (T, B, Q, D), the queries.
-            positions: (T, 1, Q, D), their embeddings.
+            x: (S, B, Q, D), the queries.
+            positions: (S, 1, Q, D), their embeddings.
             memory: the level to attend to.
-            attn_mask: (T, B, Q, N), True where a query may attend.
+            attn_mask: (S, B, Q, N), True where a query may attend.
 
         Returns:
-            (T, B, Q, D).
+            (S, B, Q, D).
         """
         keys, values, level_embed, _ = memory
         attended = self.cross_attention(x + positions, keys, values, level_embed, attn_mask)
@@ -76,7 +77,7 @@ class MaskedDecoder(nn.Module):
         ffn_dim: the width of its feed-forward networks.
     """
 
-    num_decoders = 1  # T
+    num_decoders = 1  # S
     num_entities = 1  # E
 
     @configurable
@@ -125,7 +126,7 @@ class MaskedDecoder(nn.Module):
             shared_positions: (Q, D), added to the queries' positions in all the decoders.
 
         Returns:
-            The (T, B, Q, D) queries, before the first layer and after each.
+            The (S, B, Q, D) queries, before the first layer and after each.
         """
         memories = [
             self._memory(level, embedding, mask_features)
@@ -150,7 +151,7 @@ class MaskedDecoder(nn.Module):
             mask_features: (B, D, H / 4, W / 4).
 
         Returns:
-            The predictions, in fp32, and the normalised (T, B, L, Q, D) queries.
+            The predictions, in fp32, and the normalised (S, B, L, Q, D) queries.
         """
         supervised = per_layer if self.training else per_layer[-1:]
         queries = self.norm(torch.stack(supervised, dim=2))
@@ -164,18 +165,18 @@ class MaskedDecoder(nn.Module):
         """Where each query may attend: within its mask, or everywhere if that is empty.
 
         Args:
-            queries: (T, B, Q, D).
-            mask_features: (B, D, N).
+            queries: (S, B, Q, D).
+            mask_features: (B, D, h, w), at the size of the level, so that N = h × w.
 
         Returns:
-            (T, B, Q, N) booleans.
+            (S, B, Q, N) booleans.
         """
         embeddings = self.mask_head(self.norm(queries)[: self.num_entities])
-        masks = torch.einsum("ebqd,bdn->ebqn", embeddings, mask_features) >= 0
-        return attend_everywhere_if_empty(self.masks_of_decoders(masks))
+        masks = torch.einsum("ebqd,bdhw->ebqhw", embeddings, mask_features) >= 0
+        return attend_everywhere_if_empty(self.masks_of_decoders(masks).flatten(3))
 
     def masks_of_decoders(self, masks: Tensor) -> Tensor:
-        """From the (E, B, Q, N) predicted masks to (T, B, Q, N), one for each decoder."""
+        """From the (E, B, Q, h, w) predicted masks to (S, B, Q, h, w), one for each decoder."""
         return masks
 
     def _memory(self, level: Tensor, embedding: Tensor, mask_features: Tensor) -> Memory:
@@ -184,4 +185,4 @@ class MaskedDecoder(nn.Module):
         keys = values + sine_positions(height, width, dim, level.device)
         # Resizing commutes with the mask product, so no layer needs a mask at its full size.
         resized = F.interpolate(mask_features.detach(), (height, width), mode="bilinear")
-        return Memory(*map(to_autocast_dtype, (keys, values, embedding, resized.flatten(2))))
+        return Memory(*map(to_autocast_dtype, (keys, values, embedding, resized)))

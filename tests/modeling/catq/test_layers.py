@@ -3,7 +3,9 @@ import torch
 import torch.nn.functional as F
 from torch import nn
 
+from psg_blip import PsgError
 from psg_blip.layers import stacked
+from psg_blip.modeling import SOAG_REGISTRY
 from psg_blip.modeling.catq.context_fusion import Context, ContextFusionLayer, TripletAttention
 from psg_blip.modeling.catq.relation_visual_decoder import RelationVisualDecoder
 from tests.helpers import small_model, stir
@@ -57,7 +59,9 @@ def test_attention_masks(soag):
     )
     decoder.mask_head.forward = lambda _: torch.tensor([subjects, objects])[:, None] - 0.5
     masks = (
-        decoder.attention_masks(decoder.queries[:, None], torch.eye(4)[None])[:, 0].int().tolist()
+        decoder.attention_masks(decoder.queries[:, None], torch.eye(4).view(1, 4, 2, 2))[:, 0]
+        .int()
+        .tolist()
     )
     everywhere = [1, 1, 1, 1]
     assert masks[0] == [[1, 0, 0, 0], everywhere, everywhere]
@@ -88,3 +92,9 @@ def test_each_prompt_reads_its_own_streams(prompt, read):
     assert torch.allclose(decoder(Context(*context[[1, 0, 2]]), tokens), output) == (
         prompt != "concat"
     )
+
+
+def test_a_soag_with_weights_that_could_never_learn_is_refused(monkeypatch):
+    monkeypatch.setitem(SOAG_REGISTRY._obj_map, "Learned", lambda cfg: nn.Linear(2, 2))
+    with pytest.raises(PsgError, match="Learned has parameters to train"):
+        small_model("MODEL.SOAG.NAME", "Learned")

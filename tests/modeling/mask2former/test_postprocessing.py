@@ -30,7 +30,7 @@ def plain_rule(logits, labels, scores, frame):
     ("original", "least_iou"), [((90, 150), 1), ((54, 90), 0.98), ((201, 335), 0.98)]
 )
 def test_panoptic_rule(original, least_iou, either_route):
-    """Exact at the input's size. At another, one bilinear step in place of two moves some pixels."""
+    """Exact at the input's size. At another, one bilinear step in place of two moves pixels."""
     y, x = np.mgrid[:24, :40]
     discs = [(6, 6, 5), (8, 15, 6), (7, 7, 4), (16, 30, 6), (17, 6, 4), (4, 33, 3), (0, 0, -1)]
     logits = torch.tensor(
