@@ -108,6 +108,9 @@ def filled(shared):
     def fill(layout):
         arrays = OrderedDict()
         for key, spec in json.loads((shared / f"reference/{layout}.keys.json").read_text()).items():
+            if "buffer" in spec:  # an index that follows from a Swin's window
+                arrays[key] = np.zeros(spec["shape"], spec["buffer"])
+                continue
             noise = np.random.RandomState(zlib.crc32(key.encode())).standard_normal(spec["shape"])
             arrays[key] = np.asarray(spec["mean"] + spec["std"] * noise, np.float32)
         return arrays

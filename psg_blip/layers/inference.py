@@ -10,13 +10,14 @@ from psg_blip.utils.precision import has_bf16
 
 from .casting import CastableLayer, full_precision
 from .convolution import Conv2d
+from .device import by_device
 
 GPU_BATCH_SIZE = 8
 
 
 def inference_batch_size(device: torch.device) -> int:
     """How many photos to run together. A batch saves a GPU's launches, and gains a CPU nothing."""
-    return 1 if device.type == "cpu" else GPU_BATCH_SIZE
+    return by_device(device, on_cpu=1, on_gpu=GPU_BATCH_SIZE)
 
 
 class FrozenNetwork(nn.Module):

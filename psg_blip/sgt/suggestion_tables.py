@@ -20,6 +20,7 @@ from psg_blip.formats.graphs.writer import encode_graph
 from psg_blip.structures import SceneGraph, Vocabulary
 from psg_blip.utils.errors import PsgError
 from psg_blip.utils.files import written_whole
+from psg_blip.utils.spreadsheets import as_text
 
 from .completer import Completer
 from .data.masking import label_graph
@@ -156,9 +157,8 @@ def _format_doubts(doubts: list[Row]) -> str:
 
 
 def _format_cell(value: object) -> object:
-    """A spreadsheet would run text that begins like a formula. An apostrophe keeps it text."""
-    if isinstance(value, str) and value.lstrip().startswith(("=", "+", "-", "@")):
-        return "'" + value
+    if isinstance(value, str):
+        return as_text(value)
     return f"{value:.6f}" if isinstance(value, float) else value
 
 

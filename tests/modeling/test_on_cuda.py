@@ -1,5 +1,6 @@
 """On a GPU, the models give the official code's numbers, and those that they give on the CPU."""
 
+import pickle
 from copy import deepcopy
 from dataclasses import replace
 
@@ -49,6 +50,14 @@ def mask2former_matches(reference, file, weights, form):
 def test_mask2former_parity(shared, official_file, form):
     reference = np.load(shared / "reference/mask2former_r50.npz")
     mask2former_matches(reference, "mask2former_R50.yaml", official_file, form)
+
+
+def test_swin_parity(shared, filled, tmp_path):
+    file = tmp_path / "swin.pkl"
+    file.write_bytes(pickle.dumps({"model": filled("mask2former_swin_tiny")}))
+    reference = dict(np.load(shared / "reference/mask2former_swin_tiny.npz"))
+    reference["image"] = np.load(shared / "reference/mask2former_r50.npz")["image"]
+    mask2former_matches(reference, "mask2former_swin_tiny.yaml", file, "auto")
 
 
 @torch.no_grad()

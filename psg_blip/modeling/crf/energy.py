@@ -10,7 +10,7 @@ import torch.nn.functional as F
 from detectron2.config import CfgNode, configurable
 from torch import Tensor, nn
 
-from psg_blip.layers.device import chunked
+from psg_blip.layers.device import by_device, chunked
 from psg_blip.layers.linear import mlp
 from psg_blip.modeling.base.label_table import LabelTable
 from psg_blip.modeling.ml_gcn.classifier import GraphClassifier, label_classifier
@@ -26,7 +26,9 @@ APPEARANCE_GAIN = 0.1  # pooled features have many channels, so their factors st
 def _subjects_per_chunk(pairs: Tensor) -> int:
     """The CPU takes a few subjects at a time, so that its temporary tensors stay in the cache."""
     num_regions = pairs.shape[1]
-    return max(1, PAIRS_PER_CHUNK // num_regions) if pairs.is_cpu else num_regions
+    return by_device(
+        pairs.device, on_cpu=max(1, PAIRS_PER_CHUNK // num_regions), on_gpu=num_regions
+    )
 
 
 def edge_logits(

@@ -10,7 +10,6 @@ from torch import Tensor
 
 from psg_blip.config.models import one_of
 from psg_blip.data.records import Record
-from psg_blip.layers.device import seeded
 from psg_blip.modeling.base.counts import StepCounts
 from psg_blip.modeling.base.image_model import ImageModel
 from psg_blip.modeling.base.predicate_loss import CrossEntropyLoss
@@ -69,9 +68,7 @@ class CRF(ImageModel):
 
     def losses(self, batch: list[Record], counts: StepCounts) -> dict[str, Tensor]:
         """The CRF's losses on the true masks."""
-        with seeded(self.device, batch[0]["seed"]):  # for the backbone's drop path
-            feature_maps = self._feature_maps(batch)
-        return self.crf.losses(feature_maps, batch, counts)
+        return self.crf.losses(self._feature_maps(batch), batch, counts)
 
     def infer(self, batch: list[Record]) -> list[Record]:
         """Each output has a "graph" whose nodes are the given masks."""
@@ -137,8 +134,7 @@ class Mask2FormerCRF(Mask2Former):
         """The CRF's losses and, unless the segmenter is frozen, Mask2Former's."""
         if self.freeze_segmenter:
             return self.crf.losses(self._feature_maps(batch), batch, counts)
-        with seeded(self.device, batch[0]["seed"]):  # for the backbone's drop path
-            predictions, _ = self.predict(self.images(batch))
+        predictions, _ = self.predict(self.images(batch))
         segmenter_losses = self.criterion_losses(predictions, batch, counts)
         return segmenter_losses | self.crf.losses(predictions.levels, batch, counts)
 

@@ -15,7 +15,7 @@ from torch import Tensor, nn
 from psg_blip.config.models import one_of
 from psg_blip.data.records import Record
 from psg_blip.data.statistics import LabelStatistics
-from psg_blip.layers.device import seeded, to_device
+from psg_blip.layers.device import to_device
 from psg_blip.modeling.base.counts import StepCounts
 from psg_blip.modeling.base.image_model import ImageModel, photo_size
 from psg_blip.modeling.base.model import require_finite
@@ -98,8 +98,7 @@ class MLGCN(ImageModel):
         for index, sample in enumerate(batch):
             present = sample["graph"].labels if self.kind == "classes" else sample["predicates"]
             targets[index, present] = 1
-        with seeded(self.device, batch[0]["seed"]):  # for the backbone's drop path
-            logits = self.logits(batch)
+        logits = self.logits(batch)
         losses = F.binary_cross_entropy_with_logits(
             logits, to_device(targets, self.device), reduction="none"
         )

@@ -16,6 +16,7 @@ from torch import Tensor, nn
 
 from psg_blip.data.catalog import model_vocabulary
 from psg_blip.data.records import Record
+from psg_blip.layers.device import by_device
 from psg_blip.modeling.base.counts import StepCounts
 from psg_blip.modeling.base.model import BaseModel, require_finite
 from psg_blip.modeling.base.task import Task
@@ -176,8 +177,9 @@ class SGTExpansion(BaseModel):
         Returns:
             A prediction for each graph, in their order.
         """
-        is_cpu = self.device.type == "cpu"
-        max_triples = TRIPLES_PER_PASS_ON_CPU if is_cpu else TRIPLES_PER_PASS_ON_GPU
+        max_triples = by_device(
+            self.device, on_cpu=TRIPLES_PER_PASS_ON_CPU, on_gpu=TRIPLES_PER_PASS_ON_GPU
+        )
         parts = (masked.cropped(self.max_nodes) for masked in masked_graphs)
         for num_nodes, same_size in groupby(parts, key=lambda part: len(part[1])):
             for group in batched(same_size, max(1, max_triples // num_nodes**3)):

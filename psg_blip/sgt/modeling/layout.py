@@ -16,7 +16,6 @@ from detectron2.modeling import META_ARCH_REGISTRY
 from torch import Tensor, nn
 
 from psg_blip.data.records import Record
-from psg_blip.layers.device import seeded
 from psg_blip.layers.linear import mlp
 from psg_blip.modeling.base.counts import StepCounts
 from psg_blip.modeling.base.image_model import ImageModel
@@ -182,8 +181,7 @@ class SGTLayout(ImageModel):
     def losses(self, batch: list[Record], counts: StepCounts) -> dict[str, Tensor]:
         """CIoU on the new and the cut boxes, and L1 on the disparities of related pairs."""
         batch = [self._random_part(sample) for sample in batch]
-        with seeded(self.device, batch[0]["seed"]):  # for the backbone's drop path
-            prediction = self.predict(batch)
+        prediction = self.predict(batch)
         true_boxes = pad_key(batch, "boxes", self.device)
         is_new = pad_key(batch, "is_new", self.device)
         is_related = predicate_matrix([sample["graph"] for sample in batch], self.device).any(-1)

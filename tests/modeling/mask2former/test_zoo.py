@@ -3,7 +3,6 @@
 import json
 import pickle
 import re
-import zlib
 
 import numpy as np
 import pytest
@@ -31,16 +30,8 @@ def layout(shared, name):
     return json.loads((shared / f"reference/mask2former_{name.lower()}.keys.json").read_text())
 
 
-def filled_file(shared, name, path):
-    """The file that gave the reference outputs. The windows' indices are in it, but not filled."""
-    arrays = {}
-    for key, spec in layout(shared, name).items():
-        if "buffer" in spec:
-            arrays[key] = np.zeros(spec["shape"], spec["buffer"])
-            continue
-        noise = np.random.RandomState(zlib.crc32(key.encode())).standard_normal(spec["shape"])
-        arrays[key] = np.asarray(spec["mean"] + spec["std"] * noise, np.float32)
-    path.write_bytes(pickle.dumps({"model": arrays}))
+def filled_file(filled, name, path):
+    path.write_bytes(pickle.dumps({"model": filled(f"mask2former_{name.lower()}")}))
     return path
 
 
@@ -88,8 +79,8 @@ def test_the_table_gives_the_recorded_layout_of_swin_base(shared):
 
 @pytest.mark.parametrize("name", ["swin_tiny", pytest.param("swin_base", marks=pytest.mark.soak)])
 @torch.no_grad()
-def test_a_swin_file_as_the_segmenter_gives_the_official_outputs(shared, tmp_path, name):
-    path = filled_file(shared, name, tmp_path / "any_name.pkl")
+def test_a_swin_file_as_the_segmenter_gives_the_official_outputs(shared, filled, tmp_path, name):
+    path = filled_file(filled, name, tmp_path / "any_name.pkl")
     model = build_segmenter(path, torch.device("cpu"), amp=False).model
     path.unlink()
 
