@@ -4,13 +4,12 @@ from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
-from PIL import ExifTags
 
 from psg_blip.utils.errors import PsgError, errors_at
 
 from .annotations import MasksIn
 from .orientation import TURNS, swaps_axes
-from .photos import as_photo, open_image
+from .photos import as_photo, image_orientation, open_image
 
 SAY_WHICH_PIXELS = (
     'Say which pixels the masks were drawn on: "masks_in": "upright" or "stored" in the '
@@ -65,8 +64,7 @@ class InspectedPhoto(NamedTuple):
 def inspect_photo(path: str | Path, keep_pixels: bool = False) -> InspectedPhoto:
     """Open and decode a photo, and raise `PsgError` if training could not read it."""
     with open_image(path) as image:
-        tag = image.getexif().get(ExifTags.Base.Orientation)
-        orientation = int(tag or 1) if tag in range(1, 9) else 1
+        orientation = image_orientation(image)
         stored_width, stored_height = image.size
         # A JPEG that is decoded at an eighth of its size shows any damage, in less time.
         is_reduced = not keep_pixels and image.draft(None, (1, 1)) is not None

@@ -107,7 +107,12 @@ def read_photo(path: str | Path) -> np.ndarray:
 def orientation_of(path: str | Path) -> int:
     """The photo's EXIF orientation. It is 1 if the pixels are stored upright."""
     with open_image(path) as image:
-        orientation = image.getexif().get(ExifTags.Base.Orientation)
+        return image_orientation(image)
+
+
+def image_orientation(image: PIL.Image.Image) -> int:
+    """The EXIF orientation of an open image. It is 1 if the tag is missing or not valid."""
+    orientation = image.getexif().get(ExifTags.Base.Orientation)
     if orientation is None or orientation not in range(1, 9):
         return 1
     return int(orientation)

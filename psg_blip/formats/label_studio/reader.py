@@ -97,6 +97,7 @@ class _Task(msgspec.Struct):
     data: dict[str, Any]
     id: int | str | None = None
     annotations: list[_Annotation] = []
+    drafts: list[msgspec.Raw] = []
     meta: _Meta | None = None
 
 
@@ -117,6 +118,8 @@ class _TaskReader:
         if annotation:
             photo = _read_annotation(annotation, task_id, _photo_name(task.data), notices)
             _enlarge(photo, meta.photo_size)
+            if task.drafts:
+                notices.add("these tasks have changes that are left out, as nobody pressed Update")
         for notice in sorted(notices):
             self.tasks_of_notice[notice].append(task_id)
         return photo
@@ -169,7 +172,7 @@ def _read_annotation(
         if result.original_width is not None or result.shape in SHAPES:
             regions[position if result.id is None else result.id].append(result)
 
-    objects = []
+    objects: list[LabelledObject] = []
     index_of_region = {}
     for region_id, parts in regions.items():
         try:

@@ -192,6 +192,12 @@ def test_shapes_on_an_uploaded_photo_lie_where_they_were_drawn(graphs):
     ]
 
 
+def test_a_photo_that_label_studio_renamed_is_found(graphs):
+    options = ["--image-root", ".", "--output", "psg.json", "--boxes-only", "--test-share", 0]
+    psg_blip("import", HERE / "uploaded.json", *options)
+    assert load("psg.json")["data"][0]["file_name"] == NAMES[0]
+
+
 def test_only_what_was_submitted_is_a_label(graphs):
     psg_blip(*EXPORT)
     with pytest.raises(PsgError, match="has no task that was submitted"):
@@ -203,13 +209,14 @@ def test_only_what_was_submitted_is_a_label(graphs):
     labels = read(
         [
             task | {"id": 1, "annotations": [annotation | {"was_cancelled": True}]},
-            task | {"id": 2, "annotations": [annotation, older]},
+            task | {"id": 2, "annotations": [annotation, older], "drafts": [5]},
             task | {"id": 3, "annotations": [annotation, older | {"ground_truth": True}]},
         ]
     )
     assert {photo.id: len(photo.objects) for photo in labels.photos} == {2: 4, 3: 1}
     assert labels.notices[0].endswith("never submitted, so they are left out: 1")
     assert any(notice.endswith("the newest is taken: 2, 3") for notice in labels.notices)
+    assert any(notice.endswith("nobody pressed Update: 2") for notice in labels.notices)
 
 
 @pytest.mark.parametrize(
