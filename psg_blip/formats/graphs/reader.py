@@ -223,7 +223,8 @@ def _node_arrays(
     """The (N,) labels and the (N,) scores."""
     classes = vocabulary.classes
     for index, node in enumerate(nodes):
-        _check_label(node.category_id, node.label, classes, f"{prefix}nodes[{index}]")
+        if fault := _label_fault(node.category_id, node.label, classes):
+            raise ValueError(f"{prefix}nodes[{index}] {fault}")
     labels = np.array([node.category_id for node in nodes], np.int64)
     scores = [1 if node.score is None else node.score for node in nodes]
     return labels, _finite(scores, f"{prefix}nodes")
@@ -234,11 +235,11 @@ def _edge_arrays(
 ) -> tuple[np.ndarray, np.ndarray]:
     """The (E, 3) rows of subject, object and predicate, and the (E,) scores."""
     for index, edge in enumerate(edges):
-        place = f"{prefix}edges[{index}]"
-        _check_label(edge.predicate_id, edge.predicate, vocabulary.predicates, place)
-        node = max(edge.subject, edge.object)
-        if node >= num_nodes:
-            raise ValueError(f"{place} names node {node}, but there are {num_nodes}")
+        if fault := _label_fault(edge.predicate_id, edge.predicate, vocabulary.predicates):
+            raise ValueError(f"{prefix}edges[{index}] {fault}")
+        if edge.subject >= num_nodes or edge.object >= num_nodes:
+            node = max(edge.subject, edge.object)
+            raise ValueError(f"{prefix}edges[{index}] names node {node}, but there are {num_nodes}")
     rows = [(edge.subject, edge.object, edge.predicate_id) for edge in edges]
     scores = [edge.score for edge in edges]
     return np.array(rows, np.int64).reshape(-1, 3), _finite(scores, f"{prefix}edges")
@@ -251,15 +252,11 @@ def _finite(scores: list[float], place: str) -> np.ndarray:
     return array
 
 
-def _check_label(label: int, name: str | None, names: tuple[str, ...], place: str) -> None:
+def _label_fault(label: int, name: str | None, names: tuple[str, ...]) -> str:
+    """How a label or its name does not fit the vocabulary. It is empty if both do."""
     if label >= len(names):
-        raise ValueError(
-            f"{place} has label {label}, but the vocabulary has {len(names)}, counted from 0"
-        )
+        return f"has label {label}, but the vocabulary has {len(names)}, counted from 0"
     expected = names[label]
-    if name is None or name == expected:
-        return
-    if name.strip().casefold() != expected.strip().casefold():
-        raise ValueError(
-            f"{place} is of another vocabulary: it calls label {label} {name!r}, not {expected!r}"
-        )
+    if name is None or name == expected or name.strip().casefold() == expected.strip().casefold():
+        return ""
+    return f"is of another vocabulary: it calls label {label} {name!r}, not {expected!r}"
