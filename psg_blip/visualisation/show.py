@@ -63,7 +63,7 @@ def show(
     else:
         chosen = list(islice(images, limit or None))
     if absent := set(ids) - {image.image_id for image in chosen}:
-        raise PsgError(f"{file} has no image_id {min(absent)!r}")
+        raise PsgError(f"{file} has no image_id {min(absent)!r} to draw")
 
     gallery = Gallery(output)
     for image_id, file_name, load_graph in tqdm(chosen, "drawing", disable=None):
@@ -82,7 +82,12 @@ def show(
 
 def _annotated_images(path: Path, image_root: Path) -> Iterator[_Image]:
     annotations = read_annotations(path)
-    for image in annotations.data:
+    images = [image for image in annotations.data if image.pan_seg_file_name]
+    if num_left_out := len(annotations.data) - len(images):
+        if not images:
+            raise PsgError(f"{path} has only boxes, so there are no masks to draw")
+        print(f"Left out {num_left_out} images that have boxes but no masks.")
+    for image in images:
         record = to_record(image, image_root, annotations.vocabulary)
         load_graph = partial(_load_annotated, record, annotations.vocabulary)
         yield _Image(record["image_id"], image.file_name, load_graph)
