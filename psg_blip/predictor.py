@@ -16,9 +16,10 @@ from tqdm import tqdm
 
 from psg_blip.checkpoint.loaded import LoadedCheckpoint
 from psg_blip.config import SHIPPED_WEIGHTS, model_class
-from psg_blip.data.given_masks import Labels, MaskFile, from_arrays
+from psg_blip.data.given_masks import MaskFile
 from psg_blip.data.images import shrunk_for_pictures
 from psg_blip.data.mapper import InferenceMapper
+from psg_blip.data.mask_arrays import Labels, from_arrays
 from psg_blip.data.photos import as_photo, find_photos
 from psg_blip.data.records import Record
 from psg_blip.layers.inference import inference_batch_size, optimise_for_inference

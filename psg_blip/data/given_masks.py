@@ -16,7 +16,6 @@ from psg_blip.utils.errors import PsgError, errors_at
 from .annotations import decode_json
 from .images import read_id_map
 from .mask_arrays import GivenMasks, from_arrays, require_few_masks
-from .mask_arrays import Labels as Labels
 from .record_finder import shared_ending
 
 MAX_ARRAY_BYTES = 2**31
