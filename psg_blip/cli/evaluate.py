@@ -55,10 +55,7 @@ def add_arguments(add: AddArgument) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    for path in filter(None, (args.output, args.page)):
-        require_unused(path)
-    if args.page and args.output and args.output.resolve().is_relative_to(args.page.resolve()):
-        raise PsgError(f"--page needs a folder of its own, such as {args.output / 'page'}")
+    _require_new_folders(args.output, args.page)
     options = chosen_options(args)
     split = chosen_split(args)
     predictor = DatasetPredictor(
@@ -88,3 +85,13 @@ def run(args: argparse.Namespace) -> None:
         print(f"Warning: the model was trained on {seen} of these images.")
     page = f"; open {args.page / 'index.html'}" if args.page else ""
     print(f"Wrote the graphs and the scores to {folder}{page}")
+
+
+def _require_new_folders(output: Path | None, page: Path | None) -> None:
+    """The page is written last, so its folder is checked before the model runs."""
+    if output:
+        require_unused(output)
+    if page and (page.is_file() or any(page.glob("*"))):
+        raise PsgError(f"{page} is in use; give a new name as --page")
+    if page and output and output.resolve().is_relative_to(page.resolve()):
+        raise PsgError(f"--page needs a folder of its own, such as {output / 'page'}")

@@ -67,12 +67,13 @@ def explain(
     for row, triplet, code in zip(rows, matching.triplets.tolist(), codes, strict=True):
         subject, object_, predicate = triplet
         rank = int(row["rank"] if row["rank"] < NEVER else row["pair_rank"])
+        true = (subject, object_, predicate, names[code])
         if rank < NEVER:
-            first, second, given = matching.edges[rank].tolist()
-            predicted = (first, second, rank, given)
+            predicted_subject, predicted_object, given = matching.edges[rank].tolist()
+            outcomes.append(Outcome(*true, predicted_subject, predicted_object, rank, given))
         else:
-            predicted = (_node_on(matching, subject), _node_on(matching, object_), None, None)
-        outcomes.append(Outcome(subject, object_, predicate, names[code], *predicted))
+            nodes = (_node_on(matching, subject), _node_on(matching, object_))
+            outcomes.append(Outcome(*true, *nodes, rank=None, predicted_predicate=None))
     return outcomes
 
 

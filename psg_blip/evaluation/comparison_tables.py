@@ -10,6 +10,7 @@ from typing import NamedTuple
 from tabulate import tabulate
 
 from psg_blip.utils.files import written_whole
+from psg_blip.utils.spreadsheets import as_text
 
 from .bootstrap import MIN_IMAGES, Difference
 from .comparison import Changes, Comparison
@@ -206,7 +207,4 @@ def _latex_text(text: str) -> str:
 
 
 def _spreadsheet_cell(cell: Cell) -> Cell:
-    if not isinstance(cell, str):
-        return cell
-    text = _one_line(cell)
-    return f"'{text}" if text.lstrip().startswith(("=", "+", "-", "@")) else text
+    return as_text(_one_line(cell)) if isinstance(cell, str) else cell

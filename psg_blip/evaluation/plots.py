@@ -57,7 +57,9 @@ def save_causes_plot(path: Path, scores: Scores) -> None:
     rows, columns = np.minimum(counts.shape, MAX_CONFUSED_PREDICATES)
     matrix_height = max(4, 2 + 0.22 * rows)
     figure = _new_figure(width=max(9, 3 + 0.22 * columns), height=3 + matrix_height)
-    top, bottom = figure.subfigures(2, height_ratios=[3, matrix_height])
+    grid = figure.add_gridspec(2, height_ratios=[3, matrix_height])
+    top = figure.add_subfigure(grid[0])
+    bottom = figure.add_subfigure(grid[1])
 
     for axes, measure in zip(top.subplots(1, 2, sharey=True), (f"R@{k}", f"mR@{k}"), strict=True):
         _draw_causes(axes, scores["causes"][protocol], measure, scores[protocol][measure])
