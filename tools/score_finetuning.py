@@ -40,7 +40,7 @@ WITHHELD = ("person", "cup", "car", "tree-merged", "sky-other-merged")
 PHOTO_COUNTS = (6, 24, 96)
 VRD_PHOTOS = 100
 SEEDS = (0, 1, 2)
-SCRATCH_RECIPE = Recipe()
+SCRATCH_RECIPE = Recipe(learning_rate=6e-3)  # better for random weights, on held-out photos
 
 
 def score_classes(data: Path, output: Path) -> None:
@@ -92,19 +92,22 @@ def score_vrd(data: Path, output: Path) -> None:
         folder = output / f"seed_{seed}"
         folder.mkdir()
         dataset = _write_vrd_subset(data, folder / "psg.json", seed), data / "vrd/coco"
+        random_weights = _write_random_weights(pretrained, folder, seed)
         runs = {
-            "pretrained": (pretrained, Recipe()),
-            "scratch": (_write_random_weights(pretrained, folder, seed), SCRATCH_RECIPE),
+            "weights that saw no VRD": (pretrained, Recipe()),
+            "from scratch": (random_weights, Recipe()),
+            "from scratch, at its own learning rate": (random_weights, SCRATCH_RECIPE),
         }
-        scores = {}
-        for name, (weights, recipe) in runs.items():
+        for number, (name, (weights, recipe)) in enumerate(runs.items()):
+            run = folder / f"run_{number}"
             report = finetune(
-                *dataset, folder / name, weights=weights, segmenter="none", seed=seed, recipe=recipe
+                *dataset, run, weights=weights, segmenter="none", seed=seed, recipe=recipe
             )
-            scores[name] = report["predcls"]["scores"]
-        for name in (PRIOR, UNTUNED, FINE_TUNED):
-            rows[name].append(scores["pretrained"][name])
-        rows["from scratch"].append(scores["scratch"][FINE_TUNED])
+            scores = report["predcls"]["scores"]
+            if weights == pretrained:
+                rows[PRIOR].append(scores[PRIOR])
+                rows[UNTUNED].append(scores[UNTUNED])
+            rows[name].append(scores[FINE_TUNED])
 
     table = []
     for name, seeds in rows.items():
