@@ -36,6 +36,8 @@ def add_stuff(
     Returns:
         The whole segment map, and the class (from 0 to S - 1) and score of each stuff segment.
     """
+    if probs.shape[-1] == 1:  # a dataset may have no stuff
+        return segments, np.zeros(0, np.int64), np.zeros(0)
     is_free = segments == 0
     free_share = patch_coverage(is_free, probs.shape)
     probs = _favour_large_classes(probs, free_share)

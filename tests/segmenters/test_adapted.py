@@ -1,5 +1,6 @@
 """How the segmenter's classes become a dataset's, on a scene that is worked out on paper."""
 
+from dataclasses import replace
 from types import SimpleNamespace
 
 import numpy as np
@@ -22,7 +23,7 @@ def test_a_class_is_cocos_if_it_has_its_name_and_kind():
     assert names == ["traffic light", None, "cat", None, "sky-other-merged", "wall-brick"]
 
 
-def segment(found_things, found_stuff, shown, relearn=()):
+def segment(found_things, found_stuff, shown, relearn=(), vocabulary=LAB):
     """The names of the segments of a photo that is a row of bands, each of four patches.
 
     DETR finds the first bands as `found_things`, and the stuff head sees the others as
@@ -39,12 +40,13 @@ def segment(found_things, found_stuff, shown, relearn=()):
     stuff_probs = np.tile(np.eye(54, dtype=np.float32)[outputs[bands]], (4, 1, 1))
     head = SimpleNamespace(probabilities=lambda patches: stuff_probs.copy())
 
-    classifier = PatchClassifier(LAB)
+    classifier = PatchClassifier(vocabulary)
     classifier.mark_as_new(relearn)
     classifier.bias.zero_()
-    classifier.weight.copy_(20 * torch.eye(8, FEATURE_DIM))
-    labels = np.array([[*LAB.classes, None].index(name) for name in shown])
-    patches = torch.eye(8, FEATURE_DIM)[labels[bands]].expand(4, -1, -1)
+    one_hot = torch.eye(len(vocabulary.classes) + 1, FEATURE_DIM)
+    classifier.weight.copy_(20 * one_hot)
+    labels = np.array([[*vocabulary.classes, None].index(name) for name in shown])
+    patches = one_hot[labels[bands]].expand(4, -1, -1)
 
     photo = np.zeros((*things.segments.shape, 3), np.uint8)
     sample = {"photo": photo, "height": photo.shape[0], "width": photo.shape[1]}
@@ -61,6 +63,12 @@ def test_a_thing_takes_a_new_name_or_keeps_its_own_and_goes_if_it_has_neither():
 def test_stuff_is_kept_or_renamed_or_dropped():
     found = ["sky-other-merged", "grass-merged", "floor-wood", "sea"]
     assert segment([], found, [None, "field", "floor", None]) == ["sky", "field", "floor"]
+
+
+def test_a_dataset_may_have_only_things_or_only_stuff():
+    scene = ["car"], ["sky-other-merged"], [None, None]
+    assert segment(*scene, vocabulary=replace(LAB, stuff=())) == ["car"]
+    assert segment(*scene, vocabulary=replace(LAB, things=())) == ["sky"]
 
 
 def test_the_segmenter_is_not_asked_about_a_class_that_is_learnt_again():
