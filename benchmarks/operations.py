@@ -19,7 +19,7 @@ NO_LAUNCH = {
 class OperationCounter(TorchDispatchMode):
     """Within its block, `counts` takes each of PyTorch's operations that computes or copies.
 
-    The backward pass counts too. Views do not, and neither does a CUDA graph's replay.
+    The backward pass counts too. Views do not.
     """
 
     def __init__(self) -> None:

@@ -19,7 +19,7 @@ from tqdm import tqdm
 from .operations import OperationCounter
 
 Row = dict[str, Any]
-GPU_WARM_UPS = 3  # a CUDA graph is captured at the second call
+GPU_WARM_UPS = 2
 
 
 class Side(Protocol):

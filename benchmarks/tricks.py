@@ -54,7 +54,6 @@ ON_CPU = {
 IN_FP32 = {"Winograd": _patch(f"{LAYERS}.winograd.pays", lambda layer, x: False)}
 IN_BF16 = {"attention in blocks": _patch(f"{LAYERS}.attention.MIN_SCORES", HUGE)}
 ON_GPU = {
-    "CUDA graphs": _patch(f"{LAYERS}.cuda_graphs.GraphCache.run", lambda _, call, *x: call(*x)),
     "casts together": _patch(f"{DECODER}.mask_model.weights_cast_together", nullcontext),
 }
 

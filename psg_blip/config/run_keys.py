@@ -104,12 +104,6 @@ _GENERAL_KEYS: Keys = {
         Stage.RUN,
         on_resume=OnResume.MOVED_FILE,
     ),
-    "MODEL.COMPILE": Key(
-        False,
-        "Whether `torch.compile` compiles the parts of the model that have fixed shapes.",
-        Stage.RUN,
-        on_resume=OnResume.FREE,
-    ),
     "MODEL.VOCABULARY.THINGS": Key(
         [],
         "The names of the thing classes. If empty, they come from the first dataset.",

@@ -15,7 +15,7 @@ from psg_blip.data.coco import COCO
 from psg_blip.data.records import record_photo
 from psg_blip.modeling.blip2.weights import build_blip2
 from psg_blip.utils.precision import mixed_precision
-from tests.helpers import SMALL_RESNET, config, labelled_model, samples, small_model, stir
+from tests.helpers import SMALL_RESNET, config, labelled_model, samples, stir
 from tests.modeling.test_models import KEEP_ALL, VARIANTS
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no GPU")
@@ -61,7 +61,7 @@ def test_swin_parity(shared, filled, tmp_path):
 
 
 @torch.no_grad()
-def test_blip2_parity_before_and_after_its_graphs_are_captured(shared, filled, tmp_path):
+def test_blip2_parity(shared, filled, tmp_path):
     for name in ("blip2_pretrained_vitL", "clip_vit_L"):
         state = {key: torch.from_numpy(array) for key, array in filled(name).items()}
         torch.save(state, tmp_path / f"{name}.pth")
@@ -72,28 +72,11 @@ def test_blip2_parity_before_and_after_its_graphs_are_captured(shared, filled, t
     reference = np.load(shared / "reference/blip2_vitL.npz")
     text = torch.from_numpy(reference["input_ids"]).cuda()
     pixels = torch.from_numpy(reference["pixels_28"].repeat(8, 2).repeat(8, 3)).cuda()
-    for _ in range(2):
-        model.query(model.patch_features(torch.randn_like(pixels)), text.flip(1).clamp(min=1))
-        patches = model.patch_features(pixels)
-        close(patches[:, ::16], reference["patch_features_every16"])
-        close(model.query(patches), reference["image_tokens"])
-        close(model.query(patches, text), reference["multimodal_tokens"])
-        close(model.read(text), reference["text_cls"])
-    assert len(model.graphs.graphs) == 3
-
-
-@torch.no_grad()
-@pytest.mark.parametrize("assign", [False, True])
-def test_graphs_follow_new_weights(assign):
-    first, second = (small_model()[1].blip2.cuda() for _ in range(2))
-    pixels = torch.randn(1, 3, 32, 32, device="cuda")
-    expected = second.patch_features(pixels)
-    for _ in range(3):
-        first.patch_features(pixels)
-    first.load_state_dict(second.state_dict(), assign=assign)
-    for model in (first, first, first, deepcopy(first)):
-        torch.testing.assert_close(model.patch_features(pixels), expected)
-    torch.testing.assert_close(first.cpu().cuda().patch_features(pixels), expected)
+    patches = model.patch_features(pixels)
+    close(patches[:, ::16], reference["patch_features_every16"])
+    close(model.query(patches), reference["image_tokens"])
+    close(model.query(patches, text), reference["multimodal_tokens"])
+    close(model.read(text), reference["text_cls"])
 
 
 @FORMS

@@ -12,7 +12,6 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from psg_blip.layers.attention import register_attention
-from psg_blip.layers.cuda_graphs import GraphCache, pad_to_few_lengths
 from psg_blip.layers.inference import FrozenNetwork
 from psg_blip.layers.replace import speed_up
 
@@ -52,9 +51,6 @@ class Blip2(FrozenNetwork):
         self.std = nn.Buffer(255 * torch.tensor(CLIP_STD)[:, None, None], persistent=False)
         speed_up(self).requires_grad_(False).eval()
 
-        self.graphs = GraphCache()
-        self.register_load_state_dict_post_hook(_forget_graphs)
-
     def train(self, mode: bool = True) -> Self:
         return super().train(False)
 
@@ -69,7 +65,10 @@ class Blip2(FrozenNetwork):
 
     def patch_features(self, pixels: Tensor) -> Tensor:
         """The vision model's (B, N, V) features of what `preprocess` gives."""
-        return self.graphs.run(self._patch_features, pixels)
+        with self.in_stored_precision():
+            features = self.vision_model(pixel_values=pixels).last_hidden_state
+            # LAVIS normalises every token, and transformers' CLIP only the pooled one.
+            return self.vision_model.post_layernorm(features) if self.is_clip else features
 
     def query(self, patches: Tensor, text: Tensor | None = None) -> Tensor:
         """The Q-Former's query tokens, when they have read the image, and any text.
@@ -81,25 +80,6 @@ class Blip2(FrozenNetwork):
         Returns:
             (B, K, W).
         """
-        if text is None:
-            return self.graphs.run(self._query, patches)
-        return self.graphs.run(self._query, patches, pad_to_few_lengths(text, self.max_text_length))
-
-    def read(self, text: Tensor) -> Tensor:
-        """The (sentences, W) first token of (sentences, length) ids, read with no image."""
-        assert self.embeddings is not None
-        with self.in_stored_precision():
-            tokens = self.embeddings(text)
-            output = self.qformer(tokens, query_length=0, attention_mask=self._padding_mask(text))
-        return output.last_hidden_state[:, 0].float()
-
-    def _patch_features(self, pixels: Tensor) -> Tensor:
-        with self.in_stored_precision():
-            features = self.vision_model(pixel_values=pixels).last_hidden_state
-            # LAVIS normalises every token, and transformers' CLIP only the pooled one.
-            return self.vision_model.post_layernorm(features) if self.is_clip else features
-
-    def _query(self, patches: Tensor, text: Tensor | None = None) -> Tensor:
         tokens: Tensor = self.query_tokens.expand(len(patches), -1, -1)
         num_queries = tokens.shape[1]
         mask = None
@@ -112,6 +92,14 @@ class Blip2(FrozenNetwork):
                 tokens, query_length=num_queries, attention_mask=mask, encoder_hidden_states=patches
             )
         return output.last_hidden_state[:, :num_queries].float()
+
+    def read(self, text: Tensor) -> Tensor:
+        """The (sentences, W) first token of (sentences, length) ids, read with no image."""
+        assert self.embeddings is not None
+        with self.in_stored_precision():
+            tokens = self.embeddings(text)
+            output = self.qformer(tokens, query_length=0, attention_mask=self._padding_mask(text))
+        return output.last_hidden_state[:, 0].float()
 
     def _padding_mask(self, ids: Tensor) -> Tensor:
         """(B, 1, 1, length), to add to attention scores.
@@ -130,7 +118,3 @@ def _build_vision_model(vision: Mapping[str, Any]) -> Any:
         return Blip2VisionModel(Blip2VisionConfig(**fields))
     config = AutoConfig.for_model(vision["model_type"], **fields)
     return AutoModel.from_config(config, attn_implementation=register_attention())
-
-
-def _forget_graphs(blip2: Blip2, incompatible_keys: object) -> None:
-    blip2.graphs.clear()
