@@ -7,6 +7,7 @@ import copy
 from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import batched, count, islice
+from typing import cast
 
 import numpy as np
 import torch
@@ -63,6 +64,7 @@ def train_relations(
 
     student = copy.deepcopy(model).train()
     average = AveragedModel(model, multi_avg_fn=get_ema_multi_avg_fn(recipe.ema_decay))
+    averaged = cast(ContextCRF, average.module)
     optimizer = torch.optim.AdamW(
         student.parameters(), recipe.learning_rate, weight_decay=recipe.weight_decay, fused=True
     )
@@ -78,11 +80,11 @@ def train_relations(
             optimizer.step()
             warmup.step()
             average.update_parameters(student)
-        loss = validation_loss(average.module, validation_samples, recipe.batch_size)
+        loss = validation_loss(averaged, validation_samples, recipe.batch_size)
         if loss < (1 - recipe.min_improvement) * best_loss:
             best_loss = loss
             best_step = step
-            model.load_state_dict(average.module.state_dict())
+            model.load_state_dict(averaged.state_dict())
         elif step - best_step >= recipe.patience * period:
             break
 

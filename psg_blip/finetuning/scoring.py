@@ -89,7 +89,7 @@ class Comparison:
             counts += count_masks(segments, truth)
 
         new_classes = {}
-        for label in np.flatnonzero(segmenter.is_new):
+        for label in np.flatnonzero(segmenter.is_new).tolist():
             new_classes[split.vocabulary.classes[label]] = {
                 kind: counts[label, kind] for kind in ("true", "predicted", "correct")
             }

@@ -20,7 +20,7 @@ from psg_blip.structures import Vocabulary
 from psg_blip.utils.errors import PsgError
 from tests.helpers import psg_blip, small_model
 
-SMALL = "MODEL.CONTEXT_CRF.DIM 32 MODEL.CONTEXT_CRF.RANK 32 MODEL.CONTEXT_CRF.MEMBERS 1".split()
+SMALL = "MODEL.CONTEXT_CRF.DIM 32 MODEL.CONTEXT_CRF.RANK 32 MODEL.CONTEXT_CRF.MEMBERS 1"
 QUICK = Recipe(batch_size=8, learning_rate=0.02, ema_decay=0.5, patience=1, min_improvement=0.1)
 
 
@@ -37,9 +37,9 @@ def start(dataset, glove, tmp_path_factory):
     """A small model with random weights, which knows one class and two predicates."""
     split = load_split(*dataset, "train")
     vocabulary = Vocabulary(("disc",), (), split.vocabulary.predicates[1::-1])
-    options = ["MODEL.META_ARCHITECTURE", "ContextCRF", "MODEL.LABELS.VECTORS", glove, *SMALL]
+    options = ["MODEL.META_ARCHITECTURE", "ContextCRF", "MODEL.LABELS.VECTORS", glove]
     torch.manual_seed(0)
-    cfg, model = small_model(*options, vocabulary=vocabulary)
+    cfg, model = small_model(*options, *SMALL.split(), vocabulary=vocabulary)
     model.read_labels(split.records)
     model.loss.counts += 1
     path = tmp_path_factory.mktemp("start") / "start.pth"
