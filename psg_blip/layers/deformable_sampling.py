@@ -192,7 +192,7 @@ class _Gather(torch.autograd.Function):
         return chunked(gather, QUERIES_AT_ONCE, positions, weights)
 
     @staticmethod
-    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, Tensor, Tensor, None]:  # type: ignore[override]
+    def backward(ctx: Any, gradient: Tensor) -> Any:  # type: ignore[override]
         values, positions, weights = ctx.saved_tensors
         sampler = ctx.sampler
         gradient = gradient.reshape(-1, values.shape[1]).contiguous()  # (B × M × H, C)

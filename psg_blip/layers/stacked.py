@@ -29,7 +29,7 @@ class _BatchedLinear(torch.autograd.Function):
         return y
 
     @staticmethod
-    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, Tensor, Tensor]:  # type: ignore[override]
+    def backward(ctx: Any, gradient: Tensor) -> Any:  # type: ignore[override]
         x, weight = ctx.saved_tensors
         gradient = gradient.flatten(1, -2)
         return (gradient @ weight).view(x.shape), gradient.mT @ x.flatten(1, -2), gradient.sum(1)

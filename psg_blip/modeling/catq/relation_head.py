@@ -32,7 +32,9 @@ class MLPRelationHead(nn.Sequential):
             label_classifier(cfg.MODEL, "predicates", num_predicates, dim, none=True),
         )
 
-    def forward(self, context: Context, image_tokens: Tensor | None) -> Tensor:  # type: ignore[override]
+    def forward(  # type: ignore[override]
+        self, context: Context, image_tokens: Tensor | None
+    ) -> Tensor:
         """Classify.
 
         Args:
