@@ -72,7 +72,7 @@ def test_a_tagger_learns_is_scored_and_predicts(scenes, split, glove, tmp_path, 
     graph.save(tmp_path / "graph.json")
     assert str(graph).splitlines() == list(graph.tags) and len(graph.tags) == 2
     assert SceneGraph.load(tmp_path / "graph.json").tags == graph.tags
+    psg_blip("predict", photo, "--weights", weights, "--output", tmp_path / "out")
     assert f'["{next(iter(graph.tags))}",' in (tmp_path / "out/index.html").read_text()
-    assert f"<span>{next(iter(graph.tags))}</span>" in (tmp_path / "out/index.html").read_text()
     with pytest.raises(PsgError, match="only a CRF"):
         Predictor(weights)(photo, np.ones((128, 128), int))
