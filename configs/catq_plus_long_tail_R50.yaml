@@ -1,4 +1,4 @@
-# CATQ+ with logit adjustment: of the recipes in docs/experiments.md, the one that raised mean recall.
+# CATQ+ with logit adjustment, which raised the CRF's mean recall in docs/experiments.md.
 _BASE_: catq_plus_R50.yaml
 MODEL:
   INFERENCE:
