@@ -210,7 +210,7 @@ _SOLVER_KEYS: Keys = {
     "SOLVER.IMS_PER_FORWARD": Key(
         0,
         "The most images in one forward pass. A process accumulates gradients up to its share of "
-        "IMS_PER_BATCH. 0 means 8 on a GPU, and 1 on a CPU.",
+        "IMS_PER_BATCH. 0 means as many as should fit a GPU, up to 8, and 1 on a CPU.",
         Stage.TRAINING,
         valid=NON_NEGATIVE,
         on_resume=OnResume.FREE,

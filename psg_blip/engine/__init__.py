@@ -9,9 +9,9 @@
     log          what goes to the terminal, and what to log.txt
     datasets     the records to train on and to score
     leakage      refuses to validate on what was trained on
-    summary      the run's first screen
     model        builds the model, and loads its weights
-    trainer      the training loop, with `solver`, `hooks` and `stopping`
+    trainer      the training loop, with `solver`, `memory`, `hooks` and `stopping`
+    summary      the run's first screen
     output       the checkpoints in OUTPUT_DIR
     evaluation   scores the model, and `results` saves the scores
 

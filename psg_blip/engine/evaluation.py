@@ -25,6 +25,7 @@ from psg_blip.utils.precision import mixed_precision
 
 from . import results
 from .datasets import RunData
+from .memory import explaining_out_of_memory
 
 logger = logging.getLogger(__name__)
 
@@ -144,5 +145,6 @@ def _predict(model: BaseModel, samples: list[Record], batch_size: int) -> list[R
     for group in groups.values():
         for indices in batched(group, batch_size):
             batch = [samples[index] for index in indices]
-            outputs.update(zip(indices, model(batch), strict=True))
+            with explaining_out_of_memory(len(batch), "Lower TEST.IMS_PER_FORWARD"):
+                outputs.update(zip(indices, model(batch), strict=True))
     return [outputs[index] for index in range(len(samples))]

@@ -88,7 +88,6 @@ def _train(plan: Plan, data: RunData, trainer_class: type[Trainer]) -> None:
     trained_on = trained_on_by(plan.weights, data)
     require_unseen(data, trained_on, plan.cfg.MODEL.WEIGHTS)
     trained_on |= TrainedOn.of(data.training, data.vocabulary)
-    logger.info(summarise(plan, data))
 
     cfg, model = build_run_model(plan, data.vocabulary)
     if not plan.resumed_from:
@@ -104,6 +103,7 @@ def _train(plan: Plan, data: RunData, trainer_class: type[Trainer]) -> None:
         "trained_on": trained_on.encode(),
     }
     trainer = trainer_class(cfg, model, data.training, plan.trainer_state)
+    logger.info(summarise(plan, data, trainer.ims_per_forward))
     # The model and the loader now hold their own copies.
     plan.weights = None
     data.training.clear()

@@ -6,7 +6,6 @@ import torch
 from detectron2.config import CfgNode
 from detectron2.utils import comm
 
-from psg_blip.data.loader import images_per_forward
 from psg_blip.settings.effects import why_no_effect
 from psg_blip.utils.precision import has_bf16
 
@@ -16,15 +15,21 @@ from .device import device_name
 from .solver import Schedule
 
 
-def summarise(plan: Plan, data: RunData) -> str:
-    """A few lines that let a user see that this is the run that they meant."""
+def summarise(plan: Plan, data: RunData, ims_per_forward: int = 1) -> str:
+    """A few lines that let a user see that this is the run that they meant.
+
+    Args:
+        plan: with its weights read.
+        data: the run's.
+        ims_per_forward: in training, the trainer's.
+    """
     cfg = plan.cfg
     rows = {
         "model": cfg.MODEL.META_ARCHITECTURE,
         "weights": describe_weights(plan),
         "data": describe_data(data),
         "device": _describe_device(cfg, cfg.TEST.AMP if plan.eval_only else cfg.SOLVER.AMP.ENABLED),
-        "steps": "" if plan.eval_only else _describe_steps(plan, data),
+        "steps": "" if plan.eval_only else _describe_steps(plan, data, ims_per_forward),
         "output": f"{Path(cfg.OUTPUT_DIR)}; the details go to log.txt there",
     }
     lines = [f"  {label:<9}{text}" for label, text in rows.items() if text]
@@ -64,15 +69,12 @@ def _describe_device(cfg: CfgNode, mixed_precision: bool) -> str:
     return text
 
 
-def _describe_steps(plan: Plan, data: RunData) -> str:
+def _describe_steps(plan: Plan, data: RunData, ims_per_forward: int) -> str:
     cfg = plan.cfg
     num_steps = Schedule(cfg.SOLVER, len(data.training)).steps
     batch_size = cfg.SOLVER.IMS_PER_BATCH
     num_epochs = num_steps * batch_size / len(data.training)
-    per_forward = min(
-        images_per_forward(cfg.SOLVER.IMS_PER_FORWARD, cfg.MODEL.DEVICE),
-        batch_size // comm.get_world_size(),
-    )
+    per_forward = min(ims_per_forward, batch_size // comm.get_world_size())
     text = (
         f"{num_steps:,} at batch {batch_size} ({per_forward} in a forward pass), "
         f"{num_epochs:,.1f} epochs, seed {cfg.SEED}"

@@ -17,13 +17,14 @@ from detectron2.utils.events import EventWriter
 from torch import Tensor, nn
 from torch.nn.parallel import DistributedDataParallel
 
-from psg_blip.data.loader import TrainingMapperFunction, images_per_forward, training_batches
+from psg_blip.data.loader import TrainingMapperFunction, training_batches
 from psg_blip.data.records import Record
 from psg_blip.modeling.base.model import BaseModel
 from psg_blip.modeling.base.task import task_of
 from psg_blip.utils.errors import PsgError
 from psg_blip.utils.precision import mixed_precision
 
+from .memory import TRAINING_ADVICE, explaining_out_of_memory, training_images_per_forward
 from .solver import Schedule, build_adamw, clip_gradient
 from .stopping import StopRequest
 
@@ -48,6 +49,7 @@ class Trainer(TrainerBase):
 
     Attributes:
         steps: the steps that are still to do.
+        ims_per_forward: the most images in one forward pass.
         stopping: whether this process has been asked to stop.
         all_stopping: whether any process had been, at the end of the last step.
         skipped: the steps that were not finite, since the run began.
@@ -64,7 +66,7 @@ class Trainer(TrainerBase):
         self.cfg = cfg
         self.model = model.train()
         self.parallel_model = _parallel(model)
-        self.ims_per_forward = images_per_forward(cfg.SOLVER.IMS_PER_FORWARD, cfg.MODEL.DEVICE)
+        self.ims_per_forward = training_images_per_forward(cfg, model)
         self.stopping = StopRequest()
         self.all_stopping = False
 
@@ -124,7 +126,8 @@ class Trainer(TrainerBase):
         batch = next(self.batches)
         self.storage.put_scalar("data_time", time.perf_counter() - start)
 
-        losses = self.accumulate(batch)
+        with explaining_out_of_memory(min(self.ims_per_forward, len(batch)), TRAINING_ADVICE):
+            losses = self.accumulate(batch)
         gradient_norm = clip_gradient(self.cfg, self.optimizer)
         # These are shared, so all processes agree on whether to skip the step, and whether to stop.
         stopping = gradient_norm.new_full((), self.stopping.is_set())

@@ -109,12 +109,12 @@ def test_score_matches_predicts_graphs_by_their_files(run, scenes, tmp_path):
 
 def test_a_fault_in_a_step_is_logged(scenes, tmp_path, monkeypatch):
     def fail(self):
-        raise torch.OutOfMemoryError("no room left")
+        raise ZeroDivisionError("a bug")
 
     monkeypatch.setattr(Trainer, "run_step", fail)
-    with pytest.raises(torch.OutOfMemoryError):
+    with pytest.raises(ZeroDivisionError):
         train(scenes, tmp_path)
-    assert "OutOfMemoryError: no room left" in (tmp_path / "log.txt").read_text()
+    assert "ZeroDivisionError: a bug" in (tmp_path / "log.txt").read_text()
 
 
 def test_a_files_inference_settings_apply_but_not_its_architecture(run, scenes, tmp_path):

@@ -14,6 +14,7 @@ from detectron2.utils.events import EventStorage
 
 from psg_blip.data.images import fitted_size
 from psg_blip.data.records import Record
+from psg_blip.engine.memory import TRAINING_ADVICE
 from psg_blip.engine.trainer import Trainer
 from psg_blip.utils.errors import PsgError
 
@@ -24,10 +25,6 @@ MAX_TIMED_STEPS = 60
 MAX_TIMED_SECONDS = 45
 MAX_LOADER_SHARE = 0.2  # of a GPU's time that may go to waiting for data, without a warning
 MAX_MEMORY_SHARE = 0.9  # of a GPU's memory that a step may take, without a warning
-MEMORY_ADVICE = (
-    "Lower SOLVER.IMS_PER_FORWARD, which keeps the batch size, "
-    "or set MODEL.GRADIENT_CHECKPOINTING True"
-)
 
 
 def check_steps(trainer: Trainer, records: list[Record], steps_done: int) -> Iterator[Finding]:
@@ -38,12 +35,9 @@ def check_steps(trainer: Trainer, records: list[Record], steps_done: int) -> Ite
         records: its training set.
         steps_done: those that a resumed run has behind it.
     """
-    try:
-        with EventStorage() as trainer.storage:
-            yield from _time_steps(trainer, max(0, len(trainer.steps) - steps_done))
-            yield from _try_largest_step(trainer, records)
-    except torch.OutOfMemoryError:
-        raise PsgError(f"the device ran out of memory. {MEMORY_ADVICE}") from None
+    with EventStorage() as trainer.storage:
+        yield from _time_steps(trainer, max(0, len(trainer.steps) - steps_done))
+        yield from _try_largest_step(trainer, records)
     if trainer.skipped:
         raise PsgError(
             f"{trainer.skipped} steps had a loss or a gradient that is not finite. "
@@ -103,7 +97,7 @@ def _try_largest_step(trainer: Trainer, records: list[Record]) -> Iterator[Findi
     total = torch.cuda.get_device_properties(device).total_memory
     yield Finding(f"{text}; it took {peak / GB:.1f} of the GPU's {total / GB:.1f} GB")
     if peak > MAX_MEMORY_SHARE * total:
-        yield Finding(f"that leaves little room for a long run. {MEMORY_ADVICE}", "warning")
+        yield Finding(f"that leaves little room for a long run. {TRAINING_ADVICE}", "warning")
 
 
 def largest_records(cfg: CfgNode, records: list[Record], per_forward: int) -> list[Record]:
