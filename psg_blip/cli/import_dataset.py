@@ -62,6 +62,14 @@ def add_arguments(add: AddArgument) -> None:
         metavar="NAME",
         help="make this class stuff, even if it repeats within images",
     )
+    add(
+        "--thing",
+        dest="things",
+        action="append",
+        default=[],
+        metavar="NAME",
+        help="make this class a thing, even if the labels mark it as stuff",
+    )
     add("--class-map", type=Path, metavar="TABLE", help="two columns: a class, and its new name")
     add("--predicate-map", type=Path, metavar="TABLE", help="the same for predicates")
     add("--max-classes", type=whole_number, metavar="N", help="keep the N commonest classes")

@@ -94,6 +94,7 @@ class Labels:
         notices: a sentence for the user about each kind of label that the reader left out.
         masks_in: "upright" if the tool that wrote the file is known to obey EXIF tags.
         has_repeated_boxes: whether one object may have been drawn several times.
+        has_stuff_in_parts: whether the regions of one stuff class in a photo are one segment.
         has_nominal_sizes: whether each `size` is a stand-in, so that the boxes are to be scaled
             to the photo.
         needs_photos: whether a missing photo is an error. Otherwise the record keeps its boxes.
@@ -105,6 +106,7 @@ class Labels:
     notices: list[str] = field(default_factory=list)
     masks_in: MasksIn | None = None
     has_repeated_boxes: bool = False
+    has_stuff_in_parts: bool = False
     has_nominal_sizes: bool = False
     needs_photos: bool = True
 

@@ -62,7 +62,7 @@ def import_dataset(paths: Sequence[Path], options: ImportOptions) -> Imported:
         vocabulary = naming.vocabulary(drafts, notices)
         _check_labels(drafts, vocabulary, paths, notices)
 
-    add_masks(drafts, options, notices)
+    add_masks(drafts, vocabulary.stuff, options, notices)
     drafts = _without_empty(drafts, notices)
 
     header: dict[str, Any] = {

@@ -6,7 +6,7 @@ after a stop finds the PNGs that it has made, and never takes one that other lab
 
 import hashlib
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -31,6 +31,7 @@ from .draft import Draft
 from .fitting import clip_boxes, fit_to_photo, size_without_photo
 from .locating import path_from_root
 from .options import ImportOptions
+from .stuff_parts import first_parts, move_relations
 
 PAINTING_VERSION = 1  # raise it when the same labels would give another PNG
 MAX_ERRORS = 10  # a long import stops here, and does not go on to its end
@@ -43,14 +44,17 @@ class _Outcome:
 
     error: str = ""
     covered: str = ""  # describes the objects that have no pixel
+    joined: set[str] = field(default_factory=set)  # the stuff classes that were in several parts
     counts: Counter[str] = field(default_factory=Counter)
 
 
-def add_masks(drafts: list[Draft], options: ImportOptions, notices: list[str]) -> None:
+def add_masks(
+    drafts: list[Draft], stuff: Collection[str], options: ImportOptions, notices: list[str]
+) -> None:
     """Read each photo once, fit its labels to it, and check or make its PNG.
 
     A draft with no photo keeps only its boxes. Afterwards each draft has a size, and each object
-    has an id from 1.
+    has an id from 1. Where a format has `stuff` in parts, those become one segment.
     """
     counts: Counter[str] = Counter()
     for draft in with_progress([draft for draft in drafts if not draft.photo_path], "boxes"):
@@ -61,7 +65,7 @@ def add_masks(drafts: list[Draft], options: ImportOptions, notices: list[str]) -
         _keep_only_boxes(draft)
 
     with_photo = [draft for draft in drafts if draft.photo_path]
-    outcomes = _MaskMaker(options).run(with_photo)
+    outcomes = _MaskMaker(stuff, options).run(with_photo)
     for outcome in outcomes:
         counts.update(outcome.counts)
 
@@ -69,6 +73,16 @@ def add_masks(drafts: list[Draft], options: ImportOptions, notices: list[str]) -
         notices.append(
             "these segments are empty, or others cover them wholly, so they are left out: "
             + first_few(covered)
+        )
+    if joined := {name for outcome in outcomes for name in outcome.joined}:
+        notices.append(
+            "these classes are stuff, so the regions of each in a photo become one segment "
+            f"(--thing NAME keeps them apart): {first_few(sorted(joined))}"
+        )
+    if counts["between parts"]:
+        notices.append(
+            f"{counts['between parts']} relations are between regions of one stuff class, so they "
+            "are left out"
         )
     if counts["objects"]:
         notices.append(
@@ -88,7 +102,8 @@ def add_masks(drafts: list[Draft], options: ImportOptions, notices: list[str]) -
 class _MaskMaker:
     """Does the work of `add_masks` for the drafts that have a photo."""
 
-    def __init__(self, options: ImportOptions) -> None:
+    def __init__(self, stuff: Collection[str], options: ImportOptions) -> None:
+        self.stuff = set(stuff)
         self.options = options
         self.box_masks = BoxMasks(options.device)
 
@@ -158,12 +173,20 @@ class _MaskMaker:
         if photo.pixels is not None and _lacks_masks(draft):
             draft.masks_by = self.box_masks.name
             ingredients += [draft.masks_by, photo.pixels.tobytes()]
+        first_part = first_parts(
+            draft.labels, self.stuff if draft.source.has_stuff_in_parts else ()
+        )
+        later_parts = [objects[index] for index, first in enumerate(first_part) if first != index]
+        if later_parts:
+            ingredients.append(first_part)
+            outcome.joined = {part.name for part in later_parts}
+            outcome.counts["between parts"] = move_relations(draft.labels, first_part)
         path = self._new_png(draft, *ingredients)
 
         pixels = _read_earlier_png(path)
         outcome.counts["reused"] += pixels is not None
         if pixels is None:
-            pixels = self._paint(objects, photo)
+            pixels = self._paint(objects, first_part, photo)
             _write_png(path, pixels)
         draft.png_path = path_from_root(path, self.options.image_root)
 
@@ -171,17 +194,20 @@ class _MaskMaker:
         windows = find_objects(pixels, len(objects))
         for labelled, area, window in zip(objects, areas.tolist(), windows, strict=True):
             labelled.area = area
-            if labelled.mask and window:
+            if window and (labelled.mask or labelled.name in outcome.joined):
                 rows, columns = window
                 labelled.box = (columns.start, rows.start, columns.stop, rows.stop)
             labelled.mask = None
+        draft.keep_objects(lambda labelled: all(labelled is not part for part in later_parts))
         outcome.covered = _drop_covered(draft, lambda labelled: bool(labelled.area))
         # Only now, as the message above gives the ids of the user's file.
         for number, labelled in enumerate(objects, 1):
             labelled.id = number
 
-    def _paint(self, objects: list[LabelledObject], photo: InspectedPhoto) -> np.ndarray:
-        """(H, W): each pixel's object + 1, or 0. Where masks overlap, the smaller lies on top."""
+    def _paint(
+        self, objects: list[LabelledObject], first_part: list[int], photo: InspectedPhoto
+    ) -> np.ndarray:
+        """(H, W): `first_part` of each pixel's object + 1, or 0. A smaller mask lies on top."""
         masks = [labelled.mask for labelled in objects]
         boxes = {
             index: labelled.box
@@ -195,7 +221,8 @@ class _MaskMaker:
 
         run_lengths = RunLengths(masks, photo.size)
         largest_first = np.argsort(-run_lengths.areas(), kind="stable")
-        return np.append(0, largest_first + 1)[run_lengths[largest_first].paint()]
+        segment_ids = np.array(first_part)[largest_first] + 1
+        return np.append(0, segment_ids)[run_lengths[largest_first].paint()]
 
     def _new_png(self, draft: Draft, *ingredients: object) -> Path:
         digest = hashlib.sha256(msgspec.msgpack.encode([PAINTING_VERSION, *ingredients]))

@@ -128,8 +128,14 @@ class Naming:
         names = [*self.source_ids, *undeclared]
         names.sort(key=lambda name: self.source_ids.get(name, math.inf))
 
-        chosen_stuff = self._chosen_stuff(names)
-        stuff = self.declared_stuff.intersection(names) - chosen_stuff
+        chosen_stuff = _find_classes("--stuff", self.options.stuff, names)
+        chosen_things = _find_classes("--thing", self.options.things, names)
+        if conflicts := chosen_stuff & self.declared_things:
+            raise PsgError(f"--stuff: the category {min(conflicts)!r} has isthing 1")
+        if conflicts := chosen_stuff & chosen_things:
+            raise PsgError(f"--stuff and --thing both name {min(conflicts)!r}")
+
+        stuff = self.declared_stuff.intersection(names) - chosen_stuff - chosen_things
         if promoted := _repeated_within_images(drafts, stuff):
             notices.append(
                 "these classes are marked as stuff, but repeat within images, so they become "
@@ -147,18 +153,17 @@ class Naming:
         ids = [self.source_ids[name] for name in vocabulary.classes if name in self.source_ids]
         return ids if len(set(ids)) == len(vocabulary.classes) else None
 
-    def _chosen_stuff(self, names: list[str]) -> set[str]:
-        """The classes that `--stuff` names."""
-        name_of_key = {name_key(name): name for name in names}
-        chosen = set()
-        for text in self.options.stuff:
-            name = name_of_key.get(name_key(text))
-            if name is None:
-                raise PsgError(f"--stuff: no class is called {text!r}")
-            if name in self.declared_things:
-                raise PsgError(f"--stuff: the category {name!r} has isthing 1")
-            chosen.add(name)
-        return chosen
+
+def _find_classes(flag: str, typed_names: Sequence[str], names: list[str]) -> set[str]:
+    """The classes that the user named with this flag, in the dataset's spelling."""
+    name_of_key = {name_key(name): name for name in names}
+    chosen = set()
+    for text in typed_names:
+        name = name_of_key.get(name_key(text))
+        if name is None:
+            raise PsgError(f"{flag}: no class is called {text!r}")
+        chosen.add(name)
+    return chosen
 
 
 def _class_counts(drafts: list[Draft]) -> Counter[str]:
@@ -175,9 +180,11 @@ def _commonest(counts: Counter[str], number: int) -> set[str]:
 
 
 def _repeated_within_images(drafts: list[Draft], names: set[str]) -> set[str]:
-    """Those of these classes that some image has twice, not counting crowds."""
+    """Those of these classes that some image has twice, not counting crowds or parts."""
     repeated: set[str] = set()
     for draft in drafts if names else ():
+        if draft.source.has_stuff_in_parts:
+            continue
         counts = Counter(
             labelled.name for labelled in draft.labels.objects if not labelled.is_crowd
         )

@@ -20,6 +20,7 @@ class ImportOptions:
         test_labels: files of labels whose photos are all for testing.
         masks_in: the pixels that the labels were drawn on, where an EXIF tag turns a photo.
         stuff: classes that are stuff, even if they repeat within images.
+        things: classes that are things, even if the labels mark them as stuff.
         class_map: a table that renames classes.
         predicate_map: a table that renames predicates.
         max_classes: keep only this many of the commonest classes.
@@ -37,6 +38,7 @@ class ImportOptions:
     test_labels: Sequence[Path] = ()
     masks_in: MasksIn | None = None
     stuff: Sequence[str] = ()
+    things: Sequence[str] = ()
     class_map: Path | None = None
     predicate_map: Path | None = None
     max_classes: int | None = None

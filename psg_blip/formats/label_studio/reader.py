@@ -315,8 +315,14 @@ def _read(file: LabelFile) -> Labels:
     names = {labelled.name for photo in photos for labelled in photo.objects}
     stuff = sorted(names & reader.stuff)
     categories = [Category(index, name, isthing=False) for index, name in enumerate(stuff, 1)]
-    # Browsers turn a photo as its EXIF tag says.
-    return Labels(file.path, photos, categories, reader.notices(), masks_in="upright")
+    return Labels(
+        file.path,
+        photos,
+        categories,
+        reader.notices(),
+        masks_in="upright",  # browsers turn a photo as its EXIF tag says
+        has_stuff_in_parts=True,  # the editor cannot join two regions
+    )
 
 
 LABEL_STUDIO = LabelFormat("Label Studio's JSON export", _recognises, _read)

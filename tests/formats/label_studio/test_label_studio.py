@@ -120,6 +120,47 @@ def test_an_untouched_task_comes_back_as_its_prediction(graphs):
     assert graph.masks == graphs[0].masks.run_lengths()
 
 
+def test_the_regions_of_a_stuff_class_become_one_segment(graphs, capsys):
+    def region(name, label, left, right):
+        """A stripe of the photo's whole height, between these percentages of its width."""
+        points = [[left, 0], [right, 0], [right, 100], [left, 100]]
+        value = {"points": points, "polygonlabels": [label]}
+        size = {"original_height": 128, "original_width": 256}
+        return {"id": name, "type": "polygonlabels", "value": value, **size}
+
+    def relation(subject, object_):
+        return {"type": "relation", "from_id": subject, "to_id": object_, "labels": ["beside"]}
+
+    def imported(output, *options):
+        options = ["--image-root", ".", "--output", output, "--test-share", 0, *options]
+        psg_blip("import", "export.json", *options)
+        split = load_split(output, ".", "train")
+        return true_graph(split.records[0], split.vocabulary), load(output)["data"][0]
+
+    results = [region("left", "sea", 0, 25), region("right", "sea", 75, 100)]
+    results += [region("a", "boat", 25, 50), region("b", "boat", 50, 75)]
+    results += [relation("a", "left"), relation("a", "right"), relation("b", "right")]
+    results.append(relation("left", "right"))
+    task = load(HERE / "corrected.json")[1]
+    task |= {"annotations": [{"result": results}], "meta": {"stuff_classes": ["sea"]}}
+    Path("export.json").write_text(json.dumps([task]))
+
+    graph, record = imported("joined.json")
+    assert graph.vocabulary.stuff == ("sea",)
+    assert str(graph).splitlines() == ["boat 2 beside sea 1", "boat 3 beside sea 1"]
+    assert graph.masks.dense(0).all(0).tolist() == [True] * 64 + [False] * 128 + [True] * 64
+    assert record["annotations"][0]["bbox"] == [0, 0, 256, 128]
+    printed = capsys.readouterr().out
+    assert "keeps them apart): sea" in printed and "1 relations are between regions" in printed
+
+    graph, _ = imported("apart.json", "--thing", "Sea")
+    assert (graph.vocabulary.stuff, len(graph.labels), len(graph.edges)) == ((), 4, 4)
+    graph, _ = imported("both.json", "--stuff", "boat")
+    assert str(graph) == "boat 2 beside sea 1"
+    with pytest.raises(SystemExit, match="--stuff and --thing both name 'sea'"):
+        imported("neither.json", "--stuff", "sea", "--thing", "sea")
+
+
 def test_a_large_photo_is_shown_small_and_comes_back_at_its_size(graphs):
     masks = graphs[1].masks.run_lengths().enlarged((1000, 2400))
     PIL.Image.new("RGB", (2400, 1000)).save("large.jpg")
