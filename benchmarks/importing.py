@@ -1,7 +1,7 @@
 """Measures `psg-blip import`. Needs Linux.
 
-python -m benchmarks.importing scale ../shared/data/boxes/visual_genome
-python -m benchmarks.importing masks ../shared/data/coco200
+python -m benchmarks.importing scale DATA/boxes/visual_genome
+python -m benchmarks.importing masks DATA/coco200
 """
 
 import argparse
