@@ -72,7 +72,7 @@ def train_relations(
 
     best_loss = validation_loss(model, validation_samples, recipe.batch_size)
     best_step = 0
-    for step in with_progress(count(period, period), "training the relations"):
+    for step in with_progress(count(period, period), f"training, {period} steps at a time"):
         for batch in islice(batches, period):
             optimizer.zero_grad()
             sum(student(batch).values()).backward()  # type: ignore[union-attr]
