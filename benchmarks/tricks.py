@@ -67,7 +67,8 @@ def tricks(args: argparse.Namespace, scratch: Path) -> Iterator[Row]:
         patches = ON_GPU
         if args.device == "cpu":
             patches = ON_CPU | (IN_BF16 if is_mixed else IN_FP32)
-        for case, make, item in (("inference", Inference, size), ("training", Training, (size,))):
+        cases: dict[str, Any] = {"inference": (Inference, size), "training": (Training, (size,))}
+        for case, (make, item) in cases.items():
             prepare = partial(make(args.config_file, args.device, options).prepare, item)
             for row in _with_each_plain_form(prepare, patches, args.repeats):
                 yield {"case": case, "precision": precision} | row

@@ -59,7 +59,8 @@ def run_the_example(program, scenes, folder):
 
     run(program, *train[1:], "SOLVER.MAX_ITER", 2, "MODEL.GATED_HEAD.HIDDEN", 24, cwd=project)
     log = run(program, *score[1:], cwd=project)
-    assert "predicate_head 6" in log and "mR@20" in log
+    assert "mR@20" in log
+    assert "predicate_head 6" in (project / "output/gated_head/log.txt").read_text()
     run(program, *predict[1:], cwd=project)
     graph = json.loads((project / "graphs/graphs.jsonl").read_text().splitlines()[-1])
     assert "test0.png" in str(graph) and "test0.png" in (project / "graphs/index.html").read_text()

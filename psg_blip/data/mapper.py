@@ -12,12 +12,10 @@ from psg_blip.structures import Vocabulary
 from psg_blip.structures.masks import IdMap
 from psg_blip.structures.modes import GIVEN_MASKS
 
-from .augmentation import Augment, Detectron2Augmentations, FlipCropResize, flips, handed_predicates
+from .augmentation import Augment, Detectron2Augmentations, FlipCropResize, handed_predicates
 from .catalog import model_vocabulary
 from .images import fitted_size, resize_photo
 from .records import Record, record_id_map, record_photo, true_graph
-
-__all__ = ["InferenceMapper", "TrainingMapper", "flips", "handed_predicates"]
 
 MAX_DRAWS = 10  # of an augmentation, until one keeps a relation
 

@@ -18,6 +18,8 @@ class Conv2d(CastableLayer, detectron2.layers.Conv2d):
     """
 
     norm: Any
+    activation: Any
+    _conv_forward: Any
     _affine_key: object = None
 
     @property

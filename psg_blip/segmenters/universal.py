@@ -90,7 +90,8 @@ class TransformersSegmenter(PhotoSegmenter):
         with mixed_precision(self.model.device, self.amp):
             outputs = self.model(pixel_values=image)
         if "pred_masks" in outputs:  # DETR's names
-            class_logits, mask_logits = outputs.logits[0], outputs.pred_masks[0]
+            class_logits = outputs.logits[0]
+            mask_logits = outputs.pred_masks[0]
         else:
             class_logits = outputs.class_queries_logits[0]  # (Q, C + 1)
             mask_logits = outputs.masks_queries_logits[0]  # (Q, h, w)

@@ -87,6 +87,7 @@ def test_odd_sizes(predictor, size):
     assert size[0] < 100 or "cat" in graph.class_names()
 
 
+@pytest.mark.soak
 def test_offline_the_message_names_the_models_and_a_folder_of_them_works(predictor, tmp_path):
     PIL.Image.fromarray(skimage.data.chelsea()).save(tmp_path / "cat.png")
     command = "-c", "from psg_blip.cli import main; main()", "predict", tmp_path / "cat.png"

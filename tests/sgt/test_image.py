@@ -84,7 +84,12 @@ def test_l1_worked_out_on_paper(split):
 
 
 @pytest.mark.parametrize(
-    "name", [pytest.param("expansion", marks=pytest.mark.soak), "layout", "image"]
+    "name",
+    [
+        pytest.param("expansion", marks=pytest.mark.soak),
+        pytest.param("layout", marks=pytest.mark.soak),
+        "image",
+    ],
 )
 def test_two_processes_resume_exactly_and_step_as_one_does(scenes, tmp_path, name):
     def train(folder, processes):
