@@ -87,8 +87,8 @@ def predict_photos(
 
     if num_empty and predictor.threshold:
         print(
-            f"{num_empty} graphs have no edge or tag that scores {predictor.threshold} or more; "
-            "--threshold sets that"
+            f"Photos with no edge or tag that scores {predictor.threshold} or more: {num_empty}. "
+            "To see weaker ones, lower --threshold"
         )
     if num_broken:
         raise PsgError(
