@@ -208,3 +208,22 @@ def test_attention_in_bf16(masked, at_once, monkeypatch):
 def test_short_softmax():
     [x] = leaves((7, 3, 12))
     same(short_softmax(50 * x), (50 * x).softmax(-1), [x])
+
+
+SMALL_SWIN = "MODEL.BACKBONE.NAME", "SwinBackbone", "MODEL.SWIN.EMBED_DIM", 12
+
+
+@pytest.mark.parametrize("backbone", [SMALL_RESNET, SMALL_SWIN])
+def test_gradient_checkpointing_works_with_weights_that_are_cast_together(
+    split, gpu_route, backbone
+):
+    gradients = []
+    for checkpointing in (False, True):
+        torch.manual_seed(0)
+        options = *backbone, "MODEL.GRADIENT_CHECKPOINTING", checkpointing
+        cfg, model = small_model(*options, vocabulary=split.vocabulary)
+        with torch.autocast("cpu", torch.bfloat16):
+            loss = sum(model(samples(cfg, split.records[:1])).values())
+        loss.backward()
+        gradients.append([p.grad for p in model.parameters() if p.requires_grad])
+    torch.testing.assert_close(*gradients, rtol=0, atol=0)
