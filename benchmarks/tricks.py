@@ -11,6 +11,8 @@ from unittest.mock import patch
 
 import torch
 
+from psg_blip.layers.linear import HAS_AVX512
+
 from .models import Inference, Training
 from .operations import OperationCounter
 from .timing import Row
@@ -38,19 +40,13 @@ def _plain_point_sampling(maps: torch.Tensor, points: torch.Tensor) -> torch.Ten
 # How to put the plain form in the place of each fast one.
 ON_CPU = {
     "gather": _patch(f"{LAYERS}.deformable_attention.DeformableAttention.sampler", _plain_sampler),
-    "linear as a convolution": _patch(f"{LAYERS}.linear.MANY_PRODUCTS", HUGE),
     "chunks": _patch(f"{DECODER}.pixel_decoder.TOKENS_AT_ONCE", HUGE),
     "short softmax": _patch(
         f"{LAYERS}.deformable_attention.short_softmax", lambda x: x.softmax(-1)
     ),
-    "argmax": _patch(f"{LAYERS}.mask_resizing._max_over_masks", lambda x: x.max(1)),
-    "nonzero": _patch(f"{LAYERS}.mask_resizing._nonzero", lambda x: x.nonzero(as_tuple=True)),
-    "any": _patch(
-        f"{DECODER}.transformer_decoder.attend_everywhere_if_empty",
-        lambda mask: mask | ~mask.any(-1, keepdim=True),
-    ),
     "grouped point sampling": _patch(f"{DECODER}.criterion.sample_points", _plain_point_sampling),
 }
+WITH_AVX512 = {"linear as a convolution": _patch(f"{LAYERS}.linear.MANY_PRODUCTS", HUGE)}
 IN_FP32 = {"Winograd": _patch(f"{LAYERS}.winograd.pays", lambda layer, x: False)}
 IN_BF16 = {"attention in blocks": _patch(f"{LAYERS}.attention.MIN_SCORES", HUGE)}
 ON_GPU = {
@@ -67,6 +63,7 @@ def tricks(args: argparse.Namespace, scratch: Path) -> Iterator[Row]:
         patches = ON_GPU
         if args.device == "cpu":
             patches = ON_CPU | (IN_BF16 if is_mixed else IN_FP32)
+            patches |= WITH_AVX512 if HAS_AVX512 else {}
         cases: dict[str, Any] = {"inference": (Inference, size), "training": (Training, (size,))}
         for case, (make, item) in cases.items():
             prepare = partial(make(args.config_file, args.device, options).prepare, item)

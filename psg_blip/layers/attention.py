@@ -98,9 +98,3 @@ def short_softmax(x: Tensor) -> Tensor:
         return x.softmax(-1)
     exponentials = (x - x.detach().amax(-1, keepdim=True)).exp_()
     return exponentials / exponentials.sum(-1, keepdim=True)
-
-
-def attend_everywhere_if_empty(attn_mask: Tensor) -> Tensor:
-    """Make all True each row of a (…, N) boolean mask that is all False."""
-    is_empty = attn_mask.view(torch.uint8).amax(-1, keepdim=True) == 0  # `any` is slow on a CPU
-    return attn_mask | is_empty

@@ -1,18 +1,20 @@
 """Linear layers."""
 
+import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
 from .casting import CastableLayer
 
+HAS_AVX512 = torch.backends.cpu.get_cpu_capability() == "AVX512"
 MANY_PRODUCTS = 2**26  # multiplications; for fewer, a convolution's set-up costs more than it gains
 
 
 def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None, relu: bool = False) -> Tensor:
     """`F.linear`, and a ReLU if asked.
 
-    On a CPU a large product runs as a 1×1 convolution, because oneDNN's convolutions are tuned
-    for AMD's processors too, and MKL's matrix products are not.
+    On a CPU with AVX-512, a large product runs as a 1×1 convolution. oneDNN's convolutions are
+    fast on AMD's processors too, and MKL's matrix products are not. With only AVX2, MKL is faster.
 
     Args:
         x: (…, inputs).
@@ -24,7 +26,7 @@ def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None, relu: bool = F
         (…, outputs).
     """
     rows = x.reshape(-1, x.shape[-1])
-    as_convolution = x.is_cpu and x.numel() * len(weight) >= MANY_PRODUCTS
+    as_convolution = HAS_AVX512 and x.is_cpu and x.numel() * len(weight) >= MANY_PRODUCTS
     if as_convolution:
         image = rows.view(1, 1, *rows.shape).permute(0, 3, 1, 2)
         y = F.conv2d(image, weight[:, :, None, None], bias)

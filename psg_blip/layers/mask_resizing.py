@@ -52,7 +52,7 @@ def overlapping_masks(logits: Tensor, frame: Frame) -> RunLengths:
     crossings = []
     for first_column, strip in _strips(logits, frame, num_rows):
         is_inside = F.pad(strip > 0, (1, 1))
-        column, mask, row = _nonzero(is_inside[..., 1:] ^ is_inside[..., :-1])
+        column, mask, row = (is_inside[..., 1:] ^ is_inside[..., :-1]).nonzero(as_tuple=True)
         above = strip[column, mask, (row - 1).clamp(min=0)]
         below = strip[column, mask, row.clamp(max=num_rows - 1)]
         zero_at = (row - 0.5 + above / (above - below)) * frame.scale(0) - 0.5
@@ -61,7 +61,7 @@ def overlapping_masks(logits: Tensor, frame: Frame) -> RunLengths:
         crossings.append(mask * mask_size + (first_column + column) * height + y)
 
     # Two crossings at one pixel cancel out, as where a run goes on into the next column.
-    positions, repeats = _unique(torch.cat(crossings))
+    positions, repeats = np.unique(torch.cat(crossings).cpu().numpy(), return_counts=True)
     mask_of_end, run_ends = np.divmod(positions[repeats % 2 == 1], mask_size)
     per_mask = np.split(run_ends, np.searchsorted(mask_of_end, np.arange(1, num_masks)))
     return RunLengths.from_boundaries(per_mask, frame.original)
@@ -84,7 +84,7 @@ def best_masks(logits: Tensor, scores: Tensor, frame: Frame) -> tuple[Tensor, Te
     for first_column, strip in _strips(logits, frame, height):
         columns = slice(first_column, first_column + len(strip))
         weighted = _enlarge_rows(strip, frame).sigmoid_().mul_(scores[:, None])
-        best, winner = _max_over_masks(weighted)
+        best, winner = weighted.max(1)
         winners[columns] = winner
         is_confident[columns] = 2 * best >= scores[winner]
     return winners, is_confident
@@ -123,30 +123,3 @@ def _enlarge_rows(strip: Tensor, frame: Frame) -> Tensor:
     height = frame.original[0]
     scale = frame.scale(0) * (1 + 1e-6 / height)  # so that rounding leaves it no pixel short
     return F.interpolate(strip, scale_factor=scale, mode="linear")[..., :height]
-
-
-def _max_over_masks(values: Tensor) -> tuple[Tensor, Tensor]:
-    """`values.max(1)`, which may overwrite its input. A CPU's own search for the index is slow."""
-    if not values.is_cpu:
-        return values.max(1)
-    num_masks = values.shape[1]
-    best = values.amax(1)
-    countdown = torch.arange(num_masks, 0, -1, dtype=values.dtype, device=values.device)[:, None]
-    first_best = values.eq_(best[:, None]).mul_(countdown).amax(1)
-    return best, num_masks - first_best.long().clamp(min=1)
-
-
-def _nonzero(flags: Tensor) -> tuple[Tensor, ...]:
-    """`flags.nonzero(as_tuple=True)`. On a CPU, NumPy is several times as fast."""
-    if not flags.is_cpu:
-        return flags.nonzero(as_tuple=True)
-    indices = np.unravel_index(np.flatnonzero(flags), flags.shape)
-    return tuple(map(torch.from_numpy, indices))
-
-
-def _unique(values: Tensor) -> tuple[np.ndarray, np.ndarray]:
-    """The sorted values and their counts, on the host. On a CPU, NumPy sorts faster."""
-    if values.is_cpu:
-        return np.unique(values.numpy(), return_counts=True)
-    unique, counts = torch.stack(values.unique(return_counts=True)).cpu().numpy()
-    return unique, counts

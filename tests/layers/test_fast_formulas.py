@@ -86,6 +86,7 @@ def test_folded_batch_norm(stride, pays, monkeypatch):
 @pytest.mark.parametrize("relu", [False, True])
 @pytest.mark.parametrize("many", [0, 10**9])
 def test_linear(relu, many, monkeypatch):
+    monkeypatch.setattr("psg_blip.layers.linear.HAS_AVX512", True)
     monkeypatch.setattr("psg_blip.layers.linear.MANY_PRODUCTS", many)
     inputs = leaves((2, 7, 5), (3, 5), (3,))
     same(linear(*inputs, relu), F.linear(*inputs).relu() if relu else F.linear(*inputs), inputs)

@@ -13,7 +13,6 @@ from torch import Tensor, nn
 
 from psg_blip.layers.attention import register_attention
 from psg_blip.layers.inference import FrozenNetwork
-from psg_blip.layers.replace import speed_up
 
 CLIP_MEAN = (0.48145466, 0.4578275, 0.40821073)
 CLIP_STD = (0.26862954, 0.26130258, 0.27577711)
@@ -49,7 +48,7 @@ class Blip2(FrozenNetwork):
         self.query_tokens = nn.Parameter(torch.randn(1, num_tokens, self.width))
         self.mean = nn.Buffer(255 * torch.tensor(CLIP_MEAN)[:, None, None], persistent=False)
         self.std = nn.Buffer(255 * torch.tensor(CLIP_STD)[:, None, None], persistent=False)
-        speed_up(self).requires_grad_(False).eval()
+        self.requires_grad_(False).eval()
 
     def train(self, mode: bool = True) -> Self:
         return super().train(False)

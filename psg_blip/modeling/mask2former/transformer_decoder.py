@@ -14,7 +14,6 @@ from detectron2.config import CfgNode, configurable
 from torch import Tensor, nn
 
 from psg_blip.layers import stacked
-from psg_blip.layers.attention import attend_everywhere_if_empty
 from psg_blip.layers.casting import to_autocast_dtype
 
 from .pixel_decoder import LEVELS, to_tokens
@@ -173,7 +172,9 @@ class MaskedDecoder(nn.Module):
         """
         embeddings = self.mask_head(self.norm(queries)[: self.num_entities])
         masks = torch.einsum("ebqd,bdhw->ebqhw", embeddings, mask_features) >= 0
-        return attend_everywhere_if_empty(self.masks_of_decoders(masks).flatten(3))
+        attn_mask = self.masks_of_decoders(masks).flatten(3)
+        is_empty = ~attn_mask.any(-1, keepdim=True)
+        return attn_mask | is_empty
 
     def masks_of_decoders(self, masks: Tensor) -> Tensor:
         """From the (E, B, Q, h, w) predicted masks to (S, B, Q, h, w), one for each decoder."""
