@@ -18,11 +18,12 @@ from psg_blip.checkpoint.loaded import LoadedCheckpoint
 from psg_blip.config import SHIPPED_WEIGHTS, model_class
 from psg_blip.data.given_masks import MaskFile
 from psg_blip.data.images import shrunk_for_pictures
+from psg_blip.data.loader import images_per_forward
 from psg_blip.data.mapper import InferenceMapper
 from psg_blip.data.mask_arrays import Labels, from_arrays
 from psg_blip.data.photos import as_photo, find_photos
 from psg_blip.data.records import Record
-from psg_blip.layers.inference import inference_batch_size, optimise_for_inference
+from psg_blip.layers.inference import optimise_for_inference
 from psg_blip.segmenters import DEFAULT, PhotoSegmenter, build_segmenter
 from psg_blip.settings.effects import why_no_effect
 from psg_blip.structures import SceneGraph
@@ -160,7 +161,7 @@ class Predictor:
         if isinstance(mask_file, MaskFile):
             mask_file.require_distinct([Path(p) for p in photo_list if _is_path(p)])
         is_one_stage = mask_file is None and self.segmenter is None
-        batch_size = inference_batch_size(self.model.device) if is_one_stage else 1
+        batch_size = images_per_forward(0, self.model.device.type) if is_one_stage else 1
         return self._each(photo_list, mask_file, batch_size)
 
     def _each(
@@ -181,14 +182,16 @@ class Predictor:
     def _finish(
         self, readings: Sequence[_Reading]
     ) -> Iterator[tuple[Photo, SceneGraph | PsgError]]:
-        samples = [r.sample.result() for r in readings if r.sample.exception() is None]
+        """Run the model on these photos: in one batch, if several of them could be read."""
+        samples = [read.result() for _, read in readings if read.exception() is None]
         batch_graphs = iter(self._infer(samples)) if len(samples) > 1 else None
         for photo, reading in readings:
             try:
                 sample = reading.result()
-                graph = (
-                    self._tidy(next(batch_graphs), sample) if batch_graphs else self._run(sample)
-                )
+                if batch_graphs is None:
+                    graph = self._run(sample)
+                else:
+                    graph = self._keep_best_edges(next(batch_graphs), sample)
             except PsgError as error:
                 is_this_photos_fault = reading.exception() or reading.result().get("labels")
                 if not is_this_photos_fault:
@@ -232,14 +235,14 @@ class Predictor:
 
     def _run(self, sample: Record) -> SceneGraph:
         if "for_segmenter" in sample:
-            return self._tidy(self._relate_segments(sample), sample)
-        return self._tidy(self._infer([sample])[0], sample)
+            return self._keep_best_edges(self._relate_segments(sample), sample)
+        return self._keep_best_edges(self._infer([sample])[0], sample)
 
     def _infer(self, samples: list[Record]) -> list[SceneGraph]:
         with mixed_precision(self.model.device, self.amp):
             return [output["graph"] for output in self.model(samples)]
 
-    def _tidy(self, graph: SceneGraph, sample: Record) -> SceneGraph:
+    def _keep_best_edges(self, graph: SceneGraph, sample: Record) -> SceneGraph:
         """Keep the best edges, and attach the small copy of the photo."""
         if self.threshold:
             graph = self.model.for_reading(graph.best_edges(None, self.threshold))

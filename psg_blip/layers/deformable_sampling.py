@@ -42,7 +42,6 @@ class Sampler(ABC):
         device: torch.device,
     ) -> None:
         self.shapes = shapes
-        self.batch_size = batch_size
         self.num_heads = num_heads
         self.num_points = num_points
         self.level_of_sample = np.tile(np.arange(len(shapes)).repeat(num_points), num_heads)  # (K,)

@@ -1,4 +1,4 @@
-"""Fast inference: batches, and weights that are stored in the form that they are used in."""
+"""Weights that will not change again, stored in the form that they are used in."""
 
 from collections.abc import Iterable
 from contextlib import AbstractContextManager, nullcontext
@@ -10,14 +10,6 @@ from psg_blip.utils.precision import has_bf16
 
 from .casting import CastableLayer, full_precision
 from .convolution import Conv2d
-from .device import by_device
-
-GPU_BATCH_SIZE = 8
-
-
-def inference_batch_size(device: torch.device) -> int:
-    """How many photos to run together. A batch saves a GPU's launches, and gains a CPU nothing."""
-    return by_device(device, on_cpu=1, on_gpu=GPU_BATCH_SIZE)
 
 
 class FrozenNetwork(nn.Module):

@@ -13,7 +13,8 @@ from torch import Tensor
 from psg_blip.checkpoint.transformers_mask2former import load_image_processor, vocabulary_of_labels
 from psg_blip.data.images import fitted_size, resize_photo
 from psg_blip.data.records import Record
-from psg_blip.modeling.mask2former.panoptic import STRIDE, Frame, panoptic_segments
+from psg_blip.layers.mask_resizing import STRIDE, Frame
+from psg_blip.modeling.mask2former.panoptic import panoptic_segments
 from psg_blip.modeling.pretrained.loading import load_pretrained, network_input
 from psg_blip.structures import SceneGraph
 from psg_blip.utils.errors import PsgError

@@ -4,6 +4,8 @@ import numpy as np
 import pytest
 import torch
 
+from psg_blip import Predictor, PsgError
+from psg_blip.checkpoint import save_checkpoint
 from psg_blip.formats.graphs.writer import encode_graph
 from psg_blip.utils.precision import mixed_precision
 from tests.helpers import labelled_model, samples
@@ -122,3 +124,21 @@ def test_settings_for_speed_and_memory_change_no_gradient(made, setting):
         sum(model(batch).values()).backward()
         gradients.append([p.grad for p in model.pixel_decoder.parameters()])
     torch.testing.assert_close(*gradients, rtol=1e-3, atol=1e-3)
+
+
+def test_a_predictors_batches_keep_each_photos_graph_and_error(split, tmp_path, monkeypatch):
+    cfg, model = labelled_model(split, *KEEP_ALL, "MODEL.INFERENCE.OVERLAP_THRESHOLD", 0)
+    save_checkpoint(tmp_path / "model.pth", model, cfg)
+    predictor = Predictor(tmp_path / "model.pth", "cpu", threshold=0)
+    photos = [record["file_name"] for record in split.records]
+    alone = [predictor(photo) for photo in photos]
+
+    monkeypatch.setattr("psg_blip.predictor.images_per_forward", lambda setting, device: 3)
+    batch_sizes = []
+    predictor.model.register_forward_pre_hook(lambda _, inputs: batch_sizes.append(len(inputs[0])))
+    results = list(predictor.each([photos[0], tmp_path / "missing.jpg", *photos[1:]]))
+    _, error = results.pop(1)
+    assert isinstance(error, PsgError) and batch_sizes == [2, 3, 3]
+    assert [photo for photo, _ in results] == photos
+    for (_, graph), expected in zip(results, alone, strict=True):
+        assert graph.scores == pytest.approx(expected.scores, abs=1e-4) and len(graph.scores)

@@ -13,6 +13,7 @@ from detectron2.modeling import META_ARCH_REGISTRY
 from torch import Tensor, nn
 
 from psg_blip.data.records import Record
+from psg_blip.layers.mask_resizing import Frame
 from psg_blip.modeling.base.counts import StepCounts
 from psg_blip.modeling.base.registries import (
     CONTEXT_FUSION_REGISTRY,
@@ -23,7 +24,6 @@ from psg_blip.modeling.blip2.model import Blip2
 from psg_blip.modeling.blip2.weights import build_blip2
 from psg_blip.modeling.mask2former.criterion import Criterion
 from psg_blip.modeling.mask2former.mask_model import MaskModel
-from psg_blip.modeling.mask2former.panoptic import Frame
 from psg_blip.modeling.mask2former.predictions import Predictions
 from psg_blip.structures import SceneGraph
 

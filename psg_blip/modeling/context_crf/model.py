@@ -15,6 +15,7 @@ from torch import Tensor, nn
 
 from psg_blip.data.catalog import model_vocabulary
 from psg_blip.data.records import Record
+from psg_blip.layers.casting import full_precision
 from psg_blip.layers.device import to_device
 from psg_blip.modeling.base.counts import StepCounts
 from psg_blip.modeling.base.label_table import LabelTable
@@ -170,7 +171,7 @@ class ContextCRF(BaseModel):
         )
 
     def losses(self, batch: list[Record], counts: StepCounts) -> dict[str, Tensor]:
-        with torch.autocast(self.device.type, enabled=False):
+        with full_precision(self.device):
             features = self.pair_features(batch)
             logits = self.predicate_logits(features)
             loss = self.summed_loss(logits, batch)
@@ -195,7 +196,7 @@ class ContextCRF(BaseModel):
             return graph
 
         boxes = sample["boxes"] if "boxes" in sample else masks.boxes()
-        with torch.autocast(self.device.type, enabled=False):
+        with full_precision(self.device):
             features = self.pair_features([sample | {"labels": labels, "boxes": boxes}])
             logits = self.predicate_logits(features).mean(0)
         require_finite([logits])

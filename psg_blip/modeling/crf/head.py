@@ -14,6 +14,7 @@ from detectron2.config import CfgNode, configurable
 from torch import Tensor, nn
 
 from psg_blip.data.records import Record
+from psg_blip.layers.casting import full_precision
 from psg_blip.layers.device import to_device
 from psg_blip.modeling.base.counts import StepCounts
 from psg_blip.modeling.base.model import require_finite
@@ -94,7 +95,7 @@ class CrfHead(nn.Module):
         graphs = [sample["graph"] for sample in batch]
         image_sizes = [sample["image"].shape[1:] for sample in batch]
         no_relation = len(self.vocabulary.predicates)
-        with torch.autocast(device.type, enabled=False):
+        with full_precision(device):
             regions = pool_regions(feature_maps, [graph.masks for graph in graphs], image_sizes)
             regions = self._add_noise(regions, batch)
             labels, predicates = _targets(graphs, regions.is_valid.shape[1], no_relation, device)
@@ -142,7 +143,7 @@ class CrfHead(nn.Module):
             return SceneGraph(self.classes.vocabulary, classes, masks, np.zeros(0))
 
         word_vectors = None if labels is None else self.classes.vectors()[classes][None]
-        with torch.autocast(feature_maps[0].device.type, enabled=False):
+        with full_precision(feature_maps[0].device):
             regions = pool_regions(feature_maps, [run_lengths], [image_size])
             class_logits, predicate_logits = self.energy(regions, word_vectors, evidence)
         require_finite([predicate_logits])

@@ -10,11 +10,11 @@ from torch import Tensor
 
 from psg_blip.config.models import one_of
 from psg_blip.data.records import Record
+from psg_blip.layers.mask_resizing import Frame
 from psg_blip.modeling.base.counts import StepCounts
 from psg_blip.modeling.base.image_model import ImageModel
 from psg_blip.modeling.base.predicate_loss import CrossEntropyLoss
 from psg_blip.modeling.mask2former.model import Mask2Former
-from psg_blip.modeling.mask2former.panoptic import Frame
 from psg_blip.modeling.mask2former.pixel_decoder import LEVELS
 from psg_blip.modeling.mask2former.predictions import Predictions
 from psg_blip.structures import SceneGraph

@@ -16,6 +16,7 @@ from psg_blip.layers.casting import (
     full_precision,
     weights_cast_together,
 )
+from psg_blip.layers.mask_resizing import Frame
 from psg_blip.modeling.base.counts import StepCounts
 from psg_blip.modeling.base.image_model import ImageModel, photo_size
 from psg_blip.modeling.base.model import require_finite
@@ -26,7 +27,6 @@ from psg_blip.utils.errors import PsgError
 
 from . import config
 from .criterion import Criterion
-from .panoptic import Frame
 from .pixel_decoder import PixelDecoder
 from .predictions import Predictions
 from .transformer_decoder import MaskedDecoder

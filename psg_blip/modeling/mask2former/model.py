@@ -7,12 +7,12 @@ from detectron2.config import CfgNode, configurable
 from detectron2.modeling import META_ARCH_REGISTRY
 from torch import Tensor
 
+from psg_blip.layers.mask_resizing import Frame
 from psg_blip.structures import SceneGraph
 
 from . import config
 from .criterion import Criterion
 from .mask_model import MaskModel
-from .panoptic import Frame
 from .postprocess import Segmenter
 from .predictions import Predictions
 from .transformer_decoder import MaskedDecoder

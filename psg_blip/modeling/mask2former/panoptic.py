@@ -7,10 +7,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from psg_blip.layers.mask_resizing import STRIDE, Frame, best_masks, overlapping_masks
+from psg_blip.layers.mask_resizing import Frame, best_masks, overlapping_masks
 from psg_blip.structures.masks import IdMap
-
-__all__ = ["STRIDE", "Frame", "panoptic_segments"]
 
 
 def panoptic_segments(

@@ -7,9 +7,10 @@ import numpy as np
 from detectron2.config import CfgNode
 from torch import Tensor
 
+from psg_blip.layers.mask_resizing import Frame
 from psg_blip.structures import SceneGraph, Vocabulary
 
-from .panoptic import Frame, panoptic_segments
+from .panoptic import panoptic_segments
 from .predictions import Predictions
 
 

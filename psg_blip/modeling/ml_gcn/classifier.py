@@ -11,6 +11,7 @@ from detectron2.config import CfgNode
 from torch import Tensor, nn
 
 from psg_blip.data.statistics import LabelStatistics
+from psg_blip.layers.casting import full_precision
 from psg_blip.modeling.base.label_table import LabelTable
 from psg_blip.utils.errors import PsgError
 
@@ -58,7 +59,7 @@ class LabelGCN(LabelTable):
 
     def forward(self) -> Tensor:
         """The (L, D) weights, in fp32."""
-        with torch.autocast(self.vectors.device.type, enabled=False):
+        with full_precision(self.vectors.device):
             word_vectors = super().forward()
             hidden = F.leaky_relu(self.first(self.adjacency @ word_vectors), LEAKY_RELU_SLOPE)
             return self.second(self.adjacency @ hidden)

@@ -15,6 +15,7 @@ from torch import Tensor, nn
 from psg_blip.config.models import one_of
 from psg_blip.data.records import Record
 from psg_blip.data.statistics import LabelStatistics
+from psg_blip.layers.casting import full_precision
 from psg_blip.layers.device import to_device
 from psg_blip.modeling.base.counts import StepCounts
 from psg_blip.modeling.base.image_model import ImageModel, photo_size
@@ -89,7 +90,7 @@ class MLGCN(ImageModel):
     def logits(self, batch: list[Record]) -> Tensor:
         """(B, L), in fp32."""
         pooled = self.features(self.images(batch))["res5"].amax((2, 3)).float()
-        with torch.autocast(self.device.type, enabled=False):
+        with full_precision(self.device):
             return self.tags[self.kind](F.layer_norm(pooled, pooled.shape[1:])) + self.prior
 
     def losses(self, batch: list[Record], counts: StepCounts) -> dict[str, Tensor]:

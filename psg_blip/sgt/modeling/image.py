@@ -15,6 +15,7 @@ from torch import Tensor
 from psg_blip.data.catalog import model_vocabulary
 from psg_blip.data.images import resize_photo
 from psg_blip.data.records import Record
+from psg_blip.layers.casting import full_precision
 from psg_blip.layers.device import to_device
 from psg_blip.modeling.base.counts import StepCounts
 from psg_blip.modeling.base.model import BaseModel, require_finite
@@ -114,7 +115,7 @@ class SGTImage(BaseModel):
             is_known[index, 0, rows, columns] = 1
         known_masks = to_device(is_known, self.device)
 
-        with torch.autocast(self.device.type, enabled=False):
+        with full_precision(self.device):
             layouts = self.painter(
                 labels=pad_labels([sample["graph"] for sample in batch], self.device),
                 boxes=pad_key(batch, "boxes", self.device),

@@ -16,6 +16,7 @@ from detectron2.modeling import META_ARCH_REGISTRY
 from torch import Tensor, nn
 
 from psg_blip.data.records import Record
+from psg_blip.layers.casting import full_precision
 from psg_blip.layers.linear import mlp
 from psg_blip.modeling.base.counts import StepCounts
 from psg_blip.modeling.base.image_model import ImageModel
@@ -139,7 +140,7 @@ class SGTLayout(ImageModel):
         graphs = [sample["graph"] for sample in batch]
         image_sizes = [sample["image"].shape[1:] for sample in batch]
         feature_maps = list(self.features(self.images(batch)).values())
-        with torch.autocast(self.device.type, enabled=False):
+        with full_precision(self.device):
             regions = pool_regions(feature_maps, [graph.masks for graph in graphs], image_sizes)
             inputs = LayoutInputs.of(batch, self.device)
             is_visible = ~inputs.is_new[..., None]

@@ -5,9 +5,9 @@ import pytest
 import torch
 import torch.nn.functional as F
 
-from psg_blip.layers.mask_resizing import overlapping_masks
+from psg_blip.layers.mask_resizing import Frame, overlapping_masks
 from psg_blip.modeling.catq.postprocess import TripletPostprocessor
-from psg_blip.modeling.mask2former.panoptic import Frame, panoptic_segments
+from psg_blip.modeling.mask2former.panoptic import panoptic_segments
 from psg_blip.modeling.mask2former.postprocess import Candidates, Segmenter
 from tests.helpers import WORDS, graph_of, strips
 
